@@ -1,0 +1,21 @@
+# Both commands need only Python 3.11+ and make: uv is installed into .uv/ unless it is on the PATH.
+PYTHON ?= python3
+UV := $(shell command -v uv || echo .uv/bin/uv)
+
+.PHONY: demo test lint
+
+demo: $(UV)
+	$(UV) run --locked --no-dev --extra local python examples/billing.py
+
+test: $(UV)
+	$(UV) run --locked --all-extras pytest
+
+lint: $(UV)
+	$(UV) run --locked --all-extras ruff check .
+	$(UV) run --locked --all-extras ruff format --check .
+	$(UV) run --locked --all-extras mypy
+	$(UV) run --locked --all-extras lint-imports
+
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/python -m pip install --quiet uv

@@ -1,0 +1,1 @@
+"""Talking to models: one method per wire format, with prices, rate limits and the embedded engine."""
