@@ -16,14 +16,17 @@ from pathlib import Path
 import pytest
 
 
-def require_program(name: str, package: str) -> Path:
-    """Find a program on PATH. A missing one skips the test, but never in CI, where a skip would hide lost coverage."""
-    if found := shutil.which(name):
-        return Path(found).resolve()
-    reason = f"`{name}` is not on PATH. Install {package} (conda-forge has it) and add its bin folder to PATH."
+def missing(reason: str) -> None:
+    """Skip the test for want of a program, but never in CI, where a skip would hide lost coverage."""
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def require_program(name: str, package: str) -> Path:
+    if not (found := shutil.which(name)):
+        missing(f"`{name}` is not on PATH. Install {package} (conda-forge has it) and add its bin folder to PATH.")
+    return Path(found).resolve()
 
 
 class PostgresServer:
