@@ -1,0 +1,117 @@
+"""What a small model is shown, and the JSON Schema that its reply is held to.
+
+Chat templates disagree about tool calls, and small models seldom get them right. So a turn with tools is one JSON
+action, {"tool": name, "arguments": {...}} or {"answer": ...}, and a template sees only plain text.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from edgewise.models.provider import Request, Setup
+from edgewise.types.errors import UsageError
+from edgewise.types.messages import Message
+
+_TOOLS = """Tools:
+{tools}
+
+Reply with one JSON object. To call a tool: {{"tool": name, "arguments": {{...}}}}
+When you have all the facts: {{"answer": {answer}}}"""
+
+# The tokenizer reads a template's role markers in any text, so a tool result could open a system turn.
+_MARKER = re.compile(r"<(?=[|\uff5c]|/?s>|(?:start|end)_of_turn>|[be]os>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
+
+_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_DATA = ("const", "enum", "default", "examples")
+
+
+def chat(request: Request) -> list[dict[str, str]]:
+    """The conversation as alternating turns of text. Earlier turns never change, so the prefix cache holds."""
+    setup = request.setup
+    turns = [{"role": "system", "content": system}] if (system := _system(setup)) else []
+    names: dict[str, str] = {}
+    for message in request.messages:
+        if message.media:
+            raise UsageError("local: models read only text. Use a model that takes images or PDFs for this call.")
+        names.update((call.id, call.name) for call in message.calls)
+        role = "assistant" if message.role == "assistant" else "user"
+        text = _text(message, names, setup)
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += "\n\n" + text
+        else:
+            turns.append({"role": role, "content": text})
+    return [{**turn, "content": _MARKER.sub(r"\g<0> ", turn["content"])} for turn in turns]
+
+
+def reply_schema(request: Request) -> dict[str, Any] | None:
+    """The schema of this turn's reply, or None for free text."""
+    setup = request.setup
+    if not setup.tools:
+        return setup.output and _moved(setup.output, "#")
+    parts = {"answer": setup.output or {"type": "string"}}
+    actions = [_record(answer={"$ref": "#/$defs/answer"})]
+    for index, tool in enumerate(() if request.answer_now else setup.tools):
+        parts[f"tool{index}"] = tool.parameters
+        actions.append(_record(tool={"const": tool.name}, arguments={"$ref": f"#/$defs/tool{index}"}))
+    return {"anyOf": actions, "$defs": {name: _moved(part, f"#/$defs/{name}") for name, part in parts.items()}}
+
+
+def _system(setup: Setup) -> str:
+    output = setup.output and _brief(setup.output)
+    if setup.tools:
+        tools = "\n".join(f"- {tool.name}: {tool.description} {_brief(tool.parameters)}" for tool in setup.tools)
+        added = _TOOLS.format(tools=tools, answer="{...}" if output else '"text"')
+        added += f"\nThe answer's schema: {output}" if output else ""
+    else:
+        added = f"Reply in JSON: {output}" if output else ""
+    return "\n\n".join(filter(None, [setup.instructions, added]))
+
+
+def _text(message: Message, names: dict[str, str], setup: Setup) -> str:
+    if message.role == "tool":
+        return f"{'Error from' if message.failed else 'Result of'} {names.get(message.call_id, 'tool')}: {message.text}"
+    if message.calls:
+        return "\n".join(f'{{"tool": "{call.name}", "arguments": {call.arguments or "{}"}}}' for call in message.calls)
+    if message.role == "assistant" and setup.tools:
+        structured = setup.output and message.text.startswith("{")
+        return f'{{"answer": {message.text if structured else json.dumps(message.text, ensure_ascii=False)}}}'
+    return message.text
+
+
+def _record(**fields: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def _brief(schema: dict[str, Any]) -> str:
+    """A schema without the keywords that the grammar enforces anyway: on a CPU, each token costs 50 ms to read."""
+    brief = _rewrite(schema, "#", drop=("title", "additionalProperties"))
+    return json.dumps(brief, ensure_ascii=False, separators=(",", ":"))
+
+
+def _moved(schema: dict[str, Any], root: str) -> dict[str, Any]:
+    """A schema for the grammar, at a new place in its document.
+
+    One pattern that the grammar cannot compile, such as a lookahead, would lose the whole constraint. The runtime
+    still validates patterns.
+    """
+    moved: dict[str, Any] = _rewrite(schema, root, drop=("pattern", "$id", "$schema"), close=True)
+    return moved
+
+
+def _rewrite(node: Any, root: str, drop: Sequence[str], close: bool = False) -> Any:
+    if isinstance(node, list):
+        return [_rewrite(item, root, drop, close) for item in node]
+    if not isinstance(node, dict):
+        return node
+    result = {}
+    for key, value in node.items():
+        if key == "$ref":
+            result[key] = root + value[1:] if value.startswith("#") else value
+        elif key in _SCHEMA_MAPS:
+            result[key] = {name: _rewrite(item, root, drop, close) for name, item in value.items()}
+        elif key not in drop or isinstance(value, dict):
+            result[key] = value if key in _DATA else _rewrite(value, root, drop, close)
+    if close and result.get("properties"):
+        result.setdefault("additionalProperties", False)  # or a small model invents fields until it is cut off
+    return result
