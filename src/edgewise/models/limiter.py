@@ -1,0 +1,200 @@
+"""Keeps all the runs in a process under one model's rate limits, whether stated or learned from its replies."""
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from time import monotonic
+
+from msgspec import Struct
+
+from edgewise._loop import PerLoop
+from edgewise.models.headers import seconds_until
+from edgewise.models.provider import Request
+from edgewise.models.retry import LONGEST_WAIT
+from edgewise.types.errors import ModelError, RateLimited
+from edgewise.types.messages import Tokens
+
+MARGIN = 0.03  # of a limit is left unused, since requests reach a server out of order
+COLD_BURST, COLD_RATE = 8, 100.0  # requests at once, then per second, until a first reply shows the limits
+CROWD = 4  # with this many callers, a 429 that names no limit slows them all
+
+# What a bucket counts, as weights on (requests, input tokens, output tokens).
+Weights = tuple[int, int, int]
+REQUESTS, TOKENS, INPUT, OUTPUT = (1, 0, 0), (0, 1, 1), (0, 1, 0), (0, 0, 1)
+
+_HEADERS = [
+    (weights, pattern.format("remaining"), pattern.format("limit"), pattern.format("reset"))
+    for pattern, weights in {
+        "x-ratelimit-{}-requests": REQUESTS,
+        "x-ratelimit-{}-tokens": TOKENS,
+        "anthropic-ratelimit-requests-{}": REQUESTS,
+        "anthropic-ratelimit-input-tokens-{}": INPUT,
+        "anthropic-ratelimit-output-tokens-{}": OUTPUT,
+    }.items()
+]
+
+
+class Ticket(Struct):
+    """One admitted request. The transport sets `headers` when they arrive."""
+
+    at: float
+    input: float  # tokens, as estimated
+    output: float
+    totals: tuple[int, float, float]  # all that was admitted up to and including this request
+    headers: Mapping[str, str] | None = None
+
+
+class Bucket:
+    """Holds up to `size`, and refills at `rate` a second."""
+
+    def __init__(self, weights: Weights, size: float, rate: float) -> None:
+        self.weights, self.size, self.rate = weights, size, rate
+        self.level, self.at = size, monotonic()
+        self.synced = 0  # the number of the request whose headers last set the level
+
+    def weigh(self, requests: float, input: float, output: float) -> float:
+        return self.weights[0] * requests + self.weights[1] * input + self.weights[2] * output
+
+    def delay(self, now: float, input: float, output: float) -> float:
+        self.level, self.at = min(self.size, self.level + (now - self.at) * self.rate), now
+        return (min(self.weigh(1, input, output) + MARGIN * self.size, self.size) - self.level) / self.rate
+
+
+class Limiter:
+    """Admits requests in order of arrival, as fast as every bucket allows."""
+
+    def __init__(self, *, cold: bool) -> None:
+        self._stated: dict[Weights, Bucket] = {}
+        self._learned: dict[str, Bucket] = {}
+        self._pace = Bucket(REQUESTS, COLD_BURST, COLD_RATE) if cold else None
+        self._cold = cold
+        self._totals = (0, 0.0, 0.0)
+        self._flying = self._waiting = 0
+        self._paused_until = 0.0
+        self._strikes = 0  # pauses since the last success
+        self._since, self._served = monotonic(), 0  # successes in the recent past
+        self._density = 0.5  # input tokens for each token of a request's bound
+        self._typical: float | None = None  # output tokens
+        self._charges_cap: bool | None = None  # whether the server counts the output cap, as OpenAI does
+        self._queue = PerLoop(asyncio.Lock)
+        self._lock = threading.Lock()  # loops in several threads share one limiter
+
+    def state(self, rpm: float | None, tpm: float | None) -> None:
+        for weights, limit in ((REQUESTS, rpm), (TOKENS, tpm)):
+            if limit and (weights not in self._stated or self._stated[weights].size != limit):
+                self._stated[weights] = Bucket(weights, limit, limit / 60)
+
+    def admit(self, request: Request) -> Ticket | None:
+        """A ticket, if the request need not wait."""
+        found = None if self._waiting else self._take(request)
+        return found if isinstance(found, Ticket) else None
+
+    async def wait(self, request: Request) -> Ticket:
+        self._waiting += 1
+        try:
+            async with self._queue.get():
+                while not isinstance(found := self._take(request), Ticket):
+                    await asyncio.sleep(min(found, 0.05))  # a reply may make room sooner
+                return found
+        finally:
+            self._waiting -= 1
+
+    def settle(self, ticket: Ticket, request: Request, outcome: Tokens | ModelError | None) -> None:
+        """Learn from how a request ended. `outcome` is None where that, or its usage, is unknown."""
+        with self._lock:
+            self._flying -= 1
+            if ticket.headers is not None:
+                if self._cold:
+                    self._cold, self._pace = False, None
+                self._learn(ticket, ticket.headers)
+            if isinstance(outcome, RateLimited):
+                self._slow_down(ticket, outcome.retry_after)
+            elif isinstance(outcome, ModelError):
+                if not outcome.billable:
+                    self._refund(ticket.input, ticket.output)
+            else:
+                self._speed_up()
+                if outcome is not None:
+                    self._calibrate(ticket, request, outcome)
+
+    def _take(self, request: Request) -> Ticket | float:
+        """A ticket, or the seconds until there may be one."""
+        with self._lock:
+            now = monotonic()
+            if now < self._paused_until:
+                return self._paused_until - now
+            input = request.input_bound * self._density
+            output: float = request.max_tokens
+            if self._typical is not None and not self._charges_cap:
+                output = min(output, self._typical)
+            if self._stated or self._learned or self._pace:
+                buckets = [*self._stated.values(), *self._learned.values(), *filter(None, [self._pace])]
+                for bucket in buckets:
+                    delay = bucket.delay(now, input, output)
+                    # A limit by the day is not waited out: the server's refusal says more than a hang would.
+                    if delay > 0 and not (bucket.synced and delay > LONGEST_WAIT and not self._flying):
+                        return delay
+                for bucket in buckets:
+                    bucket.level -= bucket.weigh(1, input, output)
+            self._flying += 1
+            totals = self._totals
+            self._totals = totals = (totals[0] + 1, totals[1] + input, totals[2] + output)
+            return Ticket(now, input, output, totals)
+
+    def _learn(self, ticket: Ticket, headers: Mapping[str, str]) -> None:
+        for weights, remaining, limit, reset in _HEADERS:
+            if remaining not in headers:
+                continue
+            try:
+                left, size = int(headers[remaining]), int(headers.get(limit, ""))
+            except ValueError:
+                continue
+            if not 0 <= left <= size < 1e15 or not size:
+                continue
+            bucket = self._learned.get(limit) or self._learned.setdefault(limit, Bucket(weights, size, size / 60))
+            if ticket.totals[0] < bucket.synced:
+                continue
+            # The time to refill tells a limit by the day from one by the minute.
+            refill = seconds_until(headers.get(reset, "")) if left < size / 2 else None
+            bucket.size, bucket.rate = size, (size - left) / refill if refill and refill > LONGEST_WAIT else size / 60
+            # The headers describe the moment when this request arrived, so later requests come off.
+            later = bucket.weigh(*(now - then for now, then in zip(self._totals, ticket.totals, strict=True)))
+            bucket.level, bucket.at, bucket.synced = left - later, ticket.at, ticket.totals[0]
+            if weights is TOKENS and ticket.totals[0] <= COLD_BURST and self._charges_cap is not False:
+                self._charges_cap = size - left >= ticket.output
+
+    def _calibrate(self, ticket: Ticket, request: Request, tokens: Tokens) -> None:
+        weight = 1.0 if self._typical is None else 0.1
+        self._typical = (1 - weight) * (self._typical or 0) + weight * tokens.output
+        if request.input_bound:
+            self._density += weight * (tokens.input / request.input_bound - self._density)
+        if self._stated:
+            self._refund(ticket.input - tokens.input, 0 if self._charges_cap else ticket.output - tokens.output)
+
+    def _refund(self, input: float, output: float) -> None:
+        for bucket in self._stated.values():
+            bucket.level += bucket.weigh(0, input, output)
+
+    def _speed_up(self) -> None:
+        self._strikes = 0
+        self._served += 1
+        if self._pace and not self._cold:
+            self._pace.rate *= 1.01
+            if self._pace.rate > 10 * COLD_RATE:
+                self._pace = None
+
+    def _slow_down(self, ticket: Ticket, asked: float | None) -> None:
+        now = monotonic()
+        self._refund(ticket.input, ticket.output)
+        crowded = self._flying + self._waiting >= CROWD or self._pace is not None
+        if (asked or 0) > LONGEST_WAIT or (asked is None and not crowded):
+            return
+        if now >= self._paused_until:
+            self._strikes += 1
+            for bucket in self._stated.values():
+                bucket.level, bucket.at = min(bucket.level, 0), now
+            if crowded and not self._learned:
+                self._pace = Bucket(REQUESTS, 1, max(0.5, 0.9 * self._served / max(1.0, now - self._since)))
+            self._since, self._served = now, 0
+        pause = min(0.25 * 2.0 ** min(self._strikes, 8), 8.0) if asked is None else asked
+        self._paused_until = max(self._paused_until, now + pause)

@@ -1,0 +1,1 @@
+"""The three wire formats, and the HTTP transport that they share."""

@@ -1,0 +1,223 @@
+"""Anthropic's Messages format."""
+
+from base64 import b64encode
+from typing import Any, ClassVar
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, encode
+
+from edgewise.models.provider import Request, Setup
+from edgewise.models.wire import schemas
+from edgewise.models.wire.failures import Reported
+from edgewise.models.wire.format import Format, Json, Reader, arrange, as_text, decode, is_image, sendable, with_schema
+from edgewise.models.wire.text import mend
+from edgewise.types import defaults
+from edgewise.types.errors import Rejected, ReplyLost
+from edgewise.types.messages import Media, Message, Reply, Stop, Tokens, ToolCall
+
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_STOPS: dict[str | None, Stop] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "refused",
+    "schema_enforcement_failed": "malformed",
+}
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int | None = None
+    delta: _Delta | None = None
+    content_block: Json | None = None
+    message: Any = None
+    usage: Json | None = None
+    error: Any = None
+
+
+class _Block(Struct):
+    start: Json
+    pieces: list[str]
+
+
+_events, _bodies = Decoder(_Event), Decoder(Json)
+
+
+class AnthropicReader(Reader):
+    def __init__(self, format: Format, request: Request) -> None:
+        super().__init__(format, request)
+        self._blocks: list[_Block] = []
+        self._by_index: dict[int | None, _Block] = {}
+        self._usage: Json = {}
+        self._counted = False  # the usage is the final one
+        self._stop: str | None = None
+
+    def body(self, data: bytes) -> None:
+        message = decode(_bodies, data)
+        if message.get("error"):
+            raise Reported(message["error"])
+        if not isinstance(message.get("content"), list):
+            raise ReplyLost(f"the reply has no content: {data[:200].decode(errors='replace')}")
+        for index, block in enumerate(message["content"]):
+            self._open(index, block)
+        self._stop, self._usage, self._counted = message.get("stop_reason"), message.get("usage") or {}, True
+
+    def _event(self, data: bytes) -> None:
+        event = decode(_events, data)
+        if event.type == "content_block_delta" and event.delta:
+            self._extend(event.index, event.delta)
+        elif event.type == "content_block_start" and event.content_block:
+            self._open(event.index, event.content_block)
+        elif event.type == "message_start":
+            self._usage = dict(event.message.get("usage") or {})
+        elif event.type == "message_delta":
+            self._usage |= {key: count for key, count in (event.usage or {}).items() if count}
+            self._counted |= bool(event.usage)
+            if event.delta and event.delta.stop_reason:
+                self._stop, self.ended = event.delta.stop_reason, True
+        elif event.type == "message_stop":
+            self.ended = self.closed = True
+        elif event.type == "error" or event.error:
+            raise Reported(event.error or event.message)
+
+    def _open(self, index: int | None, start: Json) -> _Block:
+        self._by_index[index] = block = _Block(start, [])
+        self._blocks.append(block)
+        if start.get("type") == "text" and (text := start.get("text")):
+            block.pieces.append(text)
+            self.text.add(text)
+        return block
+
+    def _extend(self, index: int | None, delta: _Delta) -> None:
+        block = self._by_index.get(index) or (self._blocks[-1] if self._blocks else None)
+        if delta.text:
+            if block is None or block.start.get("type") != "text":
+                block = self._open(index, {"type": "text"})
+            block.pieces.append(delta.text)
+            self.text.add(delta.text)
+        elif piece := delta.partial_json or delta.thinking:
+            if block is None or block.start.get("type") == "text":
+                raise ReplyLost("the stream continued a block that it never began.")
+            block.pieces.append(piece)
+        elif delta.signature and block:
+            block.start["signature"] = (block.start.get("signature") or "") + delta.signature
+
+    def reply(self) -> Reply:
+        layout: list[Json] = []
+        calls = []
+        for block in self._blocks:
+            start, streamed = block.start, mend("".join(block.pieces))
+            if start.get("type") == "text":
+                layout.append({"chars": len(streamed)})
+            elif start.get("type") == "tool_use":
+                arguments = streamed or mend(as_text(start.get("input")))
+                calls.append(ToolCall(start.get("id") or "", start.get("name") or "", arguments))
+                layout.append({"call": True})
+            elif start.get("type") == "thinking":
+                layout.append(start | {"thinking": (start.get("thinking") or "") + streamed})
+            else:
+                layout.append(start | {"input": decode(_bodies, streamed.encode())} if streamed else start)
+        opaque = {self.key: layout} if any("type" in block for block in layout) else None
+        tokens, stop = self._tokens(), _STOPS.get(self._stop, "end")
+        if self._stop == "tool_use" and not calls:
+            stop = "malformed"
+        elif self._stop is None and tokens and 0 < self.request.max_tokens <= tokens.output:
+            stop = "length"
+        return Reply(Message("assistant", self.text.whole(), calls=tuple(calls), opaque=opaque), tokens, stop)
+
+    def _tokens(self) -> Tokens | None:
+        names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        fresh, output, cached, written = (int(self._usage.get(name) or 0) for name in names)
+        if not self._counted or not fresh + cached + written:
+            return None
+        thinking = (self._usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
+        return Tokens(fresh + cached + written, output, cached, written, int(thinking))
+
+
+class Anthropic(Format):
+    path = "/messages"
+    headers: ClassVar = {"anthropic-version": "2023-06-01"}
+    reader = AnthropicReader
+
+    def fields(self, setup: Setup, answer_now: bool, prompted: bool) -> Json:
+        fields = self.sampling("temperature", "top_p")
+        config: Json = {}
+        match self.settings.get("reasoning"):
+            case "none" | 0:
+                fields["thinking"] = {"type": "disabled"}
+            case int(budget):
+                fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+            case str(effort):
+                fields["thinking"], config["effort"] = {"type": "adaptive"}, effort
+        instructions = setup.instructions
+        if setup.output is not None:
+            if not prompted and (fitted := schemas.strict(setup.output, all_required=False)):
+                config["format"] = {"type": "json_schema", "schema": fitted}
+            else:
+                instructions = with_schema(instructions, setup.output)
+        if config:
+            fields["output_config"] = config
+        if setup.tools:
+            fields["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": schemas.standard(tool.parameters)}
+                for tool in setup.tools
+            ]
+            if answer_now:
+                fields["tool_choice"] = {"type": "none"}
+        if instructions.strip():
+            fields["system"] = [{"type": "text", "text": instructions}]
+        if self.settings.get("cache", True) and (shared := fields.get("system") or fields.get("tools")):
+            shared[-1] |= _CACHED  # the prefix that every run of this agent shares
+        return fields | {"messages": []}
+
+    def append(self, encoded: bytearray, message: Message, previous: Message | None) -> None:
+        blocks = encode(self._blocks(message) or [{"type": "text", "text": "(empty)"}])
+        role = "assistant" if message.role == "assistant" else "user"
+        if previous and (previous.role == "assistant") == (role == "assistant"):
+            encoded[-2:] = b",%b}" % blocks[1:]  # the results of one turn's calls belong in one message
+        else:
+            encoded += b',{"role":"%b","content":%b}' % (role.encode(), blocks)
+
+    def tail(self, request: Request) -> bytes:
+        cap = request.max_tokens or defaults.OUTPUT_TOKENS
+        if isinstance(budget := self.settings.get("reasoning"), int) and budget >= cap:
+            raise Rejected(f"reasoning={budget} leaves no room in a cap of {cap}. Raise Limits(output_tokens=).")
+        tail = b',"max_tokens":%d' % cap
+        # A cache write costs extra, so the messages are cached only where another turn is likely to read them.
+        if (request.setup.tools or len(request.messages) > 1) and self._caches:
+            tail += b',"cache_control":{"type":"ephemeral"}'
+        return tail if request.on_text is None else tail + b',"stream":true'
+
+    @property
+    def _caches(self) -> bool:
+        return self.settings.get("cache", True) and "cache_control" not in self.settings.get("extra_body", ())
+
+    def _blocks(self, message: Message) -> list[Json]:
+        if message.role == "tool":
+            result = {"type": "tool_result", "tool_use_id": self.call_id(message.call_id), "content": message.text}
+            return [{**result, "is_error": True} if message.failed and message.text else result]
+        blocks = [_media(media) for media in message.media]
+        for block, filling in arrange(self.opaque(message) or [], message):
+            if isinstance(filling, ToolCall):
+                call = {"id": self.call_id(filling.id), "name": filling.name or "unnamed"}
+                blocks.append({"type": "tool_use", **call, "input": Raw(sendable(filling.arguments))})
+            elif filling is not None:
+                blocks.append({"type": "text", "text": filling})
+            elif block.get("type") != "thinking" or block.get("signature"):  # cut thinking has none, and is refused
+                blocks.append(block)
+        return blocks
+
+
+def _media(media: Media) -> Json:
+    source = {"type": "url", "url": media.url}
+    if not media.url:
+        source = {"type": "base64", "media_type": media.mime, "data": b64encode(media.data).decode()}
+    return {"type": "image" if is_image(media) else "document", "source": source}

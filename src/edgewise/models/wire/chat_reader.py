@@ -1,0 +1,337 @@
+"""Replies in the Chat Completions format, as the many servers that speak it really send them."""
+
+import re
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.json import Decoder
+
+from edgewise.models.provider import Request, Setup
+from edgewise.models.replies import is_object
+from edgewise.models.wire.failures import Reported
+from edgewise.models.wire.format import Format, Json, Reader, as_text, decode
+from edgewise.models.wire.text import mend
+from edgewise.types.errors import ReplyLost
+from edgewise.types.messages import Message, Reply, Stop, Tokens, ToolCall
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+    thought_signature: Any = None
+    provider_specific_fields: Any = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[Json | str] | Json | None = None
+    tool_calls: list[_Fragment] | None = None
+    function_call: _Function | None = None
+    refusal: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: Any = None
+    reasoning_opaque: Any = None
+    thinking_blocks: Any = None
+    extra_content: Any = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_cache_hit_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+
+
+class _Groq(Struct, gc=False):
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    x_groq: _Groq | None = None
+    message: Any = None  # with `code`, an error that has no wrapper
+    code: Any = None
+
+
+class _Draft(Struct):
+    """A call whose fragments are still arriving."""
+
+    id: str
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    opaque: Json = field(default_factory=dict)
+
+    def is_whole(self) -> bool:
+        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and is_object("".join(self.pieces))
+
+
+_chunks = Decoder(_Chunk, strict=False)
+_NO_DETAILS = _Details()
+_ECHOED = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "reasoning_opaque",
+    "thinking_blocks",
+    "extra_content",
+)
+_CALL_IN_TEXT = re.compile(r"^\s*(<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call)", re.MULTILINE)
+_STOPS: dict[Stop, re.Pattern[str]] = {
+    "malformed": re.compile(r"malformed|unexpected_tool"),
+    "length": re.compile(r"length|max_.*tokens|token_limit|context_window"),
+    "refused": re.compile(r"filter|safety|refus|recitation|blocklist|prohibited|spii|sensitive|guardrail"),
+}
+_BROKEN = re.compile(r"error|abort|cancel|time_?out|insufficient|interrupt|incomplete|^other$")
+
+
+def answer_tool(setup: Setup) -> str:
+    """The name of the tool that carries a structured answer, where `response_format` cannot."""
+    name = "final_answer"
+    while any(tool.name == name for tool in setup.tools):
+        name += "_"
+    return name
+
+
+class ChatReader(Reader):
+    ends_at_done = True
+
+    def __init__(self, format: Format, request: Request) -> None:
+        super().__init__(format, request)
+        self._drafts: list[_Draft] = []
+        self._by_index: dict[int | None, _Draft] = {}
+        self._by_id: dict[str, _Draft] = {}
+        self._echoed: dict[str, list[Any]] = {}
+        self._refusal = self._finish = ""
+        self._usage: _Usage | None = None
+        self._streamed = True
+
+    def body(self, data: bytes) -> None:
+        chunk = decode(_chunks, data)
+        self._streamed = False
+        self._take(chunk)
+        if not chunk.choices:
+            raise ReplyLost(f"the reply has no choices: {data[:200].decode(errors='replace')}")
+
+    def _event(self, data: bytes) -> None:
+        self._take(decode(_chunks, data))
+
+    def _take(self, chunk: _Chunk) -> None:
+        if chunk.error:
+            raise Reported({"error": chunk.error, "code": chunk.code})
+        if chunk.usage is not None:
+            self._usage = chunk.usage
+        if chunk.x_groq is not None:
+            self._usage = chunk.x_groq.usage or self._usage
+            if chunk.x_groq.error:
+                raise Reported(chunk.x_groq.error)
+        if not chunk.choices:
+            if chunk.message and chunk.code:
+                raise Reported({"message": chunk.message, "code": chunk.code})
+            return
+        choice = chunk.choices[0]
+        if choice.error:
+            raise Reported(choice.error)
+        if (delta := (choice.delta if self._streamed else None) or choice.message or choice.delta) is not None:
+            self._add(delta)
+        if choice.finish_reason and choice.finish_reason != "null":
+            # A later "stop" does not take back a "length".
+            if self._finish in ("", "stop", "tool_calls"):
+                self._finish = choice.finish_reason.lower()
+            self.ended = True
+
+    def _add(self, delta: _Delta) -> None:
+        if content := delta.content:
+            if isinstance(content, str):
+                self.text.add(content)
+            else:
+                self._add_parts(content if isinstance(content, list) else [content])
+        if delta.tool_calls:
+            for position, fragment in enumerate(delta.tool_calls):
+                self._add_fragment(fragment, position)
+        elif delta.function_call:
+            self._add_fragment(_Fragment(function=delta.function_call), 0)
+        if delta.refusal:
+            self._refusal += delta.refusal
+        if (
+            delta.reasoning_content is not None
+            or delta.reasoning
+            or delta.reasoning_details
+            or delta.reasoning_opaque
+            or delta.thinking_blocks
+            or delta.extra_content
+        ):
+            for name in _ECHOED:
+                if (value := getattr(delta, name)) is not None:
+                    self._echoed.setdefault(name, []).append(value)
+
+    def _add_parts(self, parts: list[Json | str]) -> None:
+        for part in parts:
+            if isinstance(part, str):
+                self.text.add(part)
+            elif part.get("type") == "refusal":
+                self._refusal += part.get("refusal") or " "
+            elif part.get("type") in ("thinking", "redacted_thinking"):
+                self._echoed.setdefault("content", []).append([part])
+            elif part.get("type", "text") in ("text", "output_text") and not part.get("thought"):
+                self.text.add(part.get("text") or "")
+
+    def _add_fragment(self, fragment: _Fragment, position: int) -> None:
+        function = fragment.function or _Function()
+        id, name, piece = str(fragment.id or ""), function.name or "", as_text(function.arguments)
+        draft = self._continued(fragment.index, id, name, piece, position) if self._streamed else None
+        if draft is None:
+            if not (id or name or piece):
+                return
+            self._drafts.append(draft := _Draft(id))
+        if self._streamed:
+            self._by_index[fragment.index] = self._by_id[id] = draft
+        draft.id = draft.id or id
+        if name and name != draft.name:
+            draft.name = name if name.startswith(draft.name) else draft.name + name
+        if piece:
+            # Some servers open with "{}", or close by sending the arguments again in full.
+            if piece[0] == "{" and len(piece) > 1 and "".join(draft.pieces[:2]) == "{}":
+                draft.pieces.clear()
+            if not (piece[0] == "{" and draft.is_whole() and piece in ("{}", "".join(draft.pieces))):
+                draft.pieces.append(piece)
+        for key in ("extra_content", "thought_signature", "provider_specific_fields"):
+            if value := getattr(fragment, key):
+                draft.opaque[key] = value
+
+    def _continued(self, index: int | None, id: str, name: str, piece: str, position: int) -> _Draft | None:
+        """The call that a fragment belongs to, or None if it starts one. No single field can be trusted to say."""
+        if not self._drafts:
+            return None
+        at_index = self._by_index.get(index)
+        same_id = (at_index if at_index and at_index.id == id else self._by_id.get(id)) if id else None
+        if not name:
+            if id and not same_id and not at_index and not piece:
+                return None
+            return same_id or at_index or self._drafts[-1]
+        draft = same_id or at_index
+        if draft is None or not draft.name:
+            return draft
+        opens = piece.lstrip()[:1] in ("", "{")
+        if index is not None and at_index is None and opens:
+            return None
+        if id and draft.id and id != draft.id:  # a new call, unless the server makes up an id for each fragment
+            midway = name == draft.name and piece and draft.pieces and not draft.is_whole()
+            return draft if midway or not opens else None
+        if name != draft.name:  # a new call, unless the name itself comes in pieces
+            known = any(tool.name == draft.name for tool in self.request.setup.tools)
+            return None if draft.pieces or known else draft
+        repeats = piece in ("", "".join(draft.pieces)) and not position if draft.is_whole() else True
+        return draft if repeats or draft.pieces == ["{}"] or not opens else None
+
+    def reply(self) -> Reply:
+        text, tokens, setup = self.text.whole(), self._tokens(), self.request.setup
+        calls = [
+            ToolCall(d.id, d.name, mend("".join(d.pieces)), {self.key: d.opaque} if d.opaque else None)
+            for d in self._drafts
+        ]
+        stop = self._stop(text, tokens)
+        if calls and setup.output is not None:
+            name = answer_tool(setup)
+            # An answer given beside other calls was written without their results, so it is dropped.
+            if not (others := [call for call in calls if call.name != name]):
+                text = calls[-1].arguments or "{}"
+            calls = others
+        opaque = {self.key: {name: _join(values) for name, values in self._echoed.items()}} if self._echoed else None
+        return Reply(Message("assistant", self._refusal or text, calls=tuple(calls), opaque=opaque), tokens, stop)
+
+    def _stop(self, text: str, tokens: Tokens | None) -> Stop:
+        finish = self._finish
+        if self._refusal:
+            return "refused"
+        if finish not in ("stop", "tool_calls"):
+            for stop, pattern in _STOPS.items():
+                if pattern.search(finish):
+                    return stop
+            if _BROKEN.search(finish):
+                raise ReplyLost(f"the server gave up part of the way through the reply ({finish}).")
+            if tokens and 0 < self.request.max_tokens <= tokens.output:
+                return "length"
+            if not finish and self._streamed and self._drafts and self._may_be_cut(self._drafts[-1]):
+                raise ReplyLost("the reply stopped before a call's arguments.")
+        if not self._drafts and self.request.setup.tools and (finish == "tool_calls" or _leaks_call(text)):
+            return "malformed"
+        return "end"
+
+    def _may_be_cut(self, draft: _Draft) -> bool:
+        tools = self.request.setup.tools
+        return not draft.pieces and any(t.name == draft.name and t.parameters.get("properties") for t in tools)
+
+    def _tokens(self) -> Tokens | None:
+        usage = self._usage
+        if usage is None or not usage.prompt_tokens or usage.prompt_tokens < 0:
+            return None  # some servers send zeros in place of nothing
+        input = usage.prompt_tokens
+        # Gemini and xAI count reasoning in the total alone.
+        output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - input)
+        if output <= 0 and usage.completion_tokens != 0:
+            return None
+        details = usage.prompt_tokens_details or _NO_DETAILS
+        reasoning = (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens
+        cached = details.cached_tokens or usage.prompt_cache_hit_tokens or 0
+        hidden = output - (usage.completion_tokens or output)
+        return Tokens(input, output, cached, details.cache_write_tokens or 0, reasoning or hidden)
+
+
+def _leaks_call(text: str) -> bool:
+    """Whether the server's parser missed a call, and left it in the text."""
+    return ("<" in text or "[TOOL" in text) and "```" not in text and _CALL_IN_TEXT.search(text) is not None
+
+
+def _join(values: list[Any]) -> Any:
+    """One field's value, from the pieces in which a stream sent it."""
+    if len(values) > 1 and all(isinstance(value, list) for value in values):
+        return _join_blocks([block for value in values for block in value])
+    return mend("".join(values)) if all(isinstance(value, str) for value in values) else values[-1]
+
+
+def _join_blocks(blocks: list[Any]) -> list[Any]:
+    runs: list[list[Any]] = []
+    for block in blocks:
+        if runs and _continues(runs[-1][-1], block):
+            runs[-1].append(block)
+        else:
+            runs.append([block])
+    return [run[0] if len(run) == 1 else _join_run(run) for run in runs]
+
+
+def _continues(last: Any, block: Any) -> bool:
+    if not (isinstance(last, dict) and isinstance(block, dict)) or "data" in block or last.get("signature"):
+        return False
+    return all(last.get(key) == block.get(key) for key in ("type", "index"))
+
+
+def _join_run(run: list[Json]) -> Json:
+    joined = run[0] | {key: value for block in run for key, value in block.items() if value}
+    for key in joined.keys() & {"text", "summary", "thinking"}:
+        joined[key] = _join([block[key] for block in run if block.get(key)])
+    return joined

@@ -1,0 +1,77 @@
+"""Separates the text of a reply from the reasoning that some models put ahead of it in tags."""
+
+import re
+from collections.abc import Callable
+
+_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
+# Where a chat template opens the tag, only its end is in the reply. After a space or a quote, it is being spoken of.
+_UNOPENED = re.compile(r"""(?<![ `'"(])</think>\s*""")
+
+
+class Text:
+    """Collects the visible text, and passes each piece on as soon as it cannot be part of a tag."""
+
+    def __init__(self, on_text: Callable[[str], None] | None) -> None:
+        self._on_text = on_text
+        self._pieces: list[str] = []
+        self._held = ""
+        self._flowing = False  # past any reasoning, and holding nothing
+        self._closer = ""  # the tag that will end the reasoning that we are in
+        self._reasoned = False
+
+    @property
+    def started(self) -> bool:
+        return bool(self._pieces or self._closer or self._reasoned)
+
+    def add(self, piece: str) -> None:
+        if (not self._flowing or piece[-1:] >= "\ud800") and not (piece := self._sift(piece)):
+            return
+        self._pieces.append(piece)
+        if self._on_text is not None:
+            self._on_text(piece)
+
+    def whole(self) -> str:
+        if self._held.strip() and not self._closer:
+            self._flowing, held, self._held = True, self._held, ""
+            self.add(mend(held))
+        text = "".join(self._pieces)
+        if "</think>" in text and "<think>" not in text and text[0] != "{" and (end := _UNOPENED.search(text)):
+            return text[end.end() :]
+        return text
+
+    def _sift(self, piece: str) -> str:
+        text, self._held = self._held + piece, ""
+        if not self._pieces and not self._flowing:
+            text = self._skip_reasoning(text)
+        if "\ud800" <= text[-1:] < "\udc00":  # half of a character that JSON wrote as two escapes
+            text, self._held = text[:-1], text[-1]
+        self._flowing = bool(text or self._pieces) and not self._held
+        return mend(text)
+
+    def _skip_reasoning(self, text: str) -> str:
+        at = 0
+        while True:
+            if self._closer:
+                if (end := text.find(self._closer, at)) < 0:
+                    self._held = text[max(at, len(text) - len(self._closer)) :]
+                    return ""
+                at, self._closer, self._reasoned = end + len(self._closer), "", True
+            start = at
+            while at < len(text) and text[at].isspace():
+                at += 1
+            head = text[at : at + 12]
+            if head and head[0] not in "<[":
+                break
+            if opener := next(filter(head.startswith, _TAGS), None):
+                at, self._closer = at + len(opener), _TAGS[opener]
+            elif any(tag.startswith(head) for tag in _TAGS):
+                self._held = text[max(start, at - 256) :]  # a flood of blanks is not kept
+                return ""
+            else:
+                break
+        return text[at:] if self._reasoned else text
+
+
+def mend(text: str) -> str:
+    """Join surrogate pairs that arrived in two pieces, and replace any half that is left alone."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
