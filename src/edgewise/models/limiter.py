@@ -113,8 +113,10 @@ class Limiter:
                 if not outcome.billable:
                     self._refund(ticket.input, ticket.output)
             else:
-                self._speed_up()
-                if outcome is not None:
+                self._strikes, self._served = 0, self._served + 1
+                if self._pace and not self._cold:
+                    self._speed_up(self._pace)
+                if outcome is not None and (self._stated or self._learned):
                     self._calibrate(ticket, request, outcome)
 
     def _take(self, request: Request) -> Ticket | float:
@@ -175,13 +177,10 @@ class Limiter:
         for bucket in self._stated.values():
             bucket.level += bucket.weigh(0, input, output)
 
-    def _speed_up(self) -> None:
-        self._strikes = 0
-        self._served += 1
-        if self._pace and not self._cold:
-            self._pace.rate *= 1.01
-            if self._pace.rate > 10 * COLD_RATE:
-                self._pace = None
+    def _speed_up(self, pace: Bucket) -> None:
+        pace.rate *= 1.01
+        if pace.rate > 10 * COLD_RATE:
+            self._pace = None
 
     def _slow_down(self, ticket: Ticket, asked: float | None) -> None:
         now = monotonic()

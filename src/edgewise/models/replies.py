@@ -20,6 +20,8 @@ _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 
 def normalise(reply: Reply, request: Request) -> Reply:
     message = reply.message
+    if not isinstance(message.text, str):
+        raise TypeError(f"a reply's text must be a str, not {type(message.text).__name__}")
     if message.opaque:
         check_depth(msgspec.json.encode(message.opaque).decode())
     if message.calls:

@@ -3,36 +3,22 @@
 import re
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.json import Decoder
 
 from edgewise.models.provider import Request, Setup
-from edgewise.models.replies import is_object
+from edgewise.models.wire.chat_calls import Calls, Fragment, Function
 from edgewise.models.wire.failures import Reported
-from edgewise.models.wire.format import Format, Json, Reader, as_text, decode
+from edgewise.models.wire.format import Format, Json, Reader, decode
 from edgewise.models.wire.text import mend
 from edgewise.types.errors import ReplyLost
 from edgewise.types.messages import Message, Reply, Stop, Tokens, ToolCall
 
 
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Fragment(Struct, gc=False):
-    index: int | None = None
-    id: str | int | None = None
-    function: _Function | None = None
-    extra_content: Any = None
-    thought_signature: Any = None
-    provider_specific_fields: Any = None
-
-
 class _Delta(Struct, gc=False):
     content: str | list[Json | str] | Json | None = None
-    tool_calls: list[_Fragment] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[Fragment] | None = None
+    function_call: Function | None = None
     refusal: str | None = None
     reasoning_content: Any = None
     reasoning: Any = None
@@ -78,18 +64,6 @@ class _Chunk(Struct, gc=False):
     code: Any = None
 
 
-class _Draft(Struct):
-    """A call whose fragments are still arriving."""
-
-    id: str
-    name: str = ""
-    pieces: list[str] = field(default_factory=list)
-    opaque: Json = field(default_factory=dict)
-
-    def is_whole(self) -> bool:
-        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and is_object("".join(self.pieces))
-
-
 _chunks = Decoder(_Chunk, strict=False)
 _NO_DETAILS = _Details()
 _ECHOED = (
@@ -122,9 +96,7 @@ class ChatReader(Reader):
 
     def __init__(self, format: Format, request: Request) -> None:
         super().__init__(format, request)
-        self._drafts: list[_Draft] = []
-        self._by_index: dict[int | None, _Draft] = {}
-        self._by_id: dict[str, _Draft] = {}
+        self._calls = Calls(request.setup.tools)
         self._echoed: dict[str, list[Any]] = {}
         self._refusal = self._finish = ""
         self._usage: _Usage | None = None
@@ -171,10 +143,10 @@ class ChatReader(Reader):
             else:
                 self._add_parts(content if isinstance(content, list) else [content])
         if delta.tool_calls:
-            for position, fragment in enumerate(delta.tool_calls):
-                self._add_fragment(fragment, position)
+            for fragment in delta.tool_calls:
+                self._calls.add(fragment, streamed=self._streamed)
         elif delta.function_call:
-            self._add_fragment(_Fragment(function=delta.function_call), 0)
+            self._calls.add(Fragment(function=delta.function_call), streamed=self._streamed)
         if delta.refusal:
             self._refusal += delta.refusal
         if (
@@ -200,61 +172,10 @@ class ChatReader(Reader):
             elif part.get("type", "text") in ("text", "output_text") and not part.get("thought"):
                 self.text.add(part.get("text") or "")
 
-    def _add_fragment(self, fragment: _Fragment, position: int) -> None:
-        function = fragment.function or _Function()
-        id, name, piece = str(fragment.id or ""), function.name or "", as_text(function.arguments)
-        draft = self._continued(fragment.index, id, name, piece, position) if self._streamed else None
-        if draft is None:
-            if not (id or name or piece):
-                return
-            self._drafts.append(draft := _Draft(id))
-        if self._streamed:
-            self._by_index[fragment.index] = self._by_id[id] = draft
-        draft.id = draft.id or id
-        if name and name != draft.name:
-            draft.name = name if name.startswith(draft.name) else draft.name + name
-        if piece:
-            # Some servers open with "{}", or close by sending the arguments again in full.
-            if piece[0] == "{" and len(piece) > 1 and "".join(draft.pieces[:2]) == "{}":
-                draft.pieces.clear()
-            if not (piece[0] == "{" and draft.is_whole() and piece in ("{}", "".join(draft.pieces))):
-                draft.pieces.append(piece)
-        for key in ("extra_content", "thought_signature", "provider_specific_fields"):
-            if value := getattr(fragment, key):
-                draft.opaque[key] = value
-
-    def _continued(self, index: int | None, id: str, name: str, piece: str, position: int) -> _Draft | None:
-        """The call that a fragment belongs to, or None if it starts one. No single field can be trusted to say."""
-        if not self._drafts:
-            return None
-        at_index = self._by_index.get(index)
-        same_id = (at_index if at_index and at_index.id == id else self._by_id.get(id)) if id else None
-        if not name:
-            if id and not same_id and not at_index and not piece:
-                return None
-            return same_id or at_index or self._drafts[-1]
-        draft = same_id or at_index
-        if draft is None or not draft.name:
-            return draft
-        opens = piece.lstrip()[:1] in ("", "{")
-        if index is not None and at_index is None and opens:
-            return None
-        if id and draft.id and id != draft.id:  # a new call, unless the server makes up an id for each fragment
-            midway = name == draft.name and piece and draft.pieces and not draft.is_whole()
-            return draft if midway or not opens else None
-        if name != draft.name:  # a new call, unless the name itself comes in pieces
-            known = any(tool.name == draft.name for tool in self.request.setup.tools)
-            return None if draft.pieces or known else draft
-        repeats = piece in ("", "".join(draft.pieces)) and not position if draft.is_whole() else True
-        return draft if repeats or draft.pieces == ["{}"] or not opens else None
-
     def reply(self) -> Reply:
         text, tokens, setup = self.text.whole(), self._tokens(), self.request.setup
-        calls = [
-            ToolCall(d.id, d.name, mend("".join(d.pieces)), {self.key: d.opaque} if d.opaque else None)
-            for d in self._drafts
-        ]
-        stop = self._stop(text, tokens)
+        calls = self._calls.whole(self.key)
+        stop = self._stop(text, calls, tokens)
         if calls and setup.output is not None:
             name = answer_tool(setup)
             # An answer given beside other calls was written without their results, so it is dropped.
@@ -264,7 +185,7 @@ class ChatReader(Reader):
         opaque = {self.key: {name: _join(values) for name, values in self._echoed.items()}} if self._echoed else None
         return Reply(Message("assistant", self._refusal or text, calls=tuple(calls), opaque=opaque), tokens, stop)
 
-    def _stop(self, text: str, tokens: Tokens | None) -> Stop:
+    def _stop(self, text: str, calls: list[ToolCall], tokens: Tokens | None) -> Stop:
         finish = self._finish
         if self._refusal:
             return "refused"
@@ -276,15 +197,11 @@ class ChatReader(Reader):
                 raise ReplyLost(f"the server gave up part of the way through the reply ({finish}).")
             if tokens and 0 < self.request.max_tokens <= tokens.output:
                 return "length"
-            if not finish and self._streamed and self._drafts and self._may_be_cut(self._drafts[-1]):
+            if not finish and self._streamed and self._calls.awaits_arguments():
                 raise ReplyLost("the reply stopped before a call's arguments.")
-        if not self._drafts and self.request.setup.tools and (finish == "tool_calls" or _leaks_call(text)):
+        if not calls and self.request.setup.tools and (finish == "tool_calls" or _leaks_call(text)):
             return "malformed"
         return "end"
-
-    def _may_be_cut(self, draft: _Draft) -> bool:
-        tools = self.request.setup.tools
-        return not draft.pieces and any(t.name == draft.name and t.parameters.get("properties") for t in tools)
 
     def _tokens(self) -> Tokens | None:
         usage = self._usage
