@@ -22,21 +22,30 @@ HISTORY = [
 ]
 
 
+def allows(request, name, **arguments):
+    action = {"thought": "", "name": name, "arguments": arguments}
+    return jsonschema.Draft202012Validator(reply_schema(request)).is_valid(action)
+
+
 def test_each_part_of_an_action_keeps_its_own_definitions():
-    valid = jsonschema.Draft202012Validator(reply_schema(Request(SETUP, []))).is_valid
-    assert valid({"tool": "find", "arguments": {"title": 1, "pattern": "b"}})
-    assert valid({"answer": {"title": True}})
-    assert not valid({"tool": "find", "arguments": {"title": True}})
-    assert not valid({"tool": "other", "arguments": {"title": 1}})
-    assert not valid({"answer": {"title": True, "invented": 1}})
+    request = Request(SETUP, [])
+    assert allows(request, "find", title=1, pattern="b")
+    assert allows(request, "final_answer", title=True)
+    assert not allows(request, "find", title=True)
+    assert not allows(request, "other", title=1)
+    assert not allows(request, "final_answer", title=True, invented=1)
 
 
 def test_answer_now_rules_out_tools_and_keeps_the_prefix():
     request = Request(SETUP, HISTORY, answer_now=True)
-    assert not jsonschema.Draft202012Validator(reply_schema(request)).is_valid(
-        {"tool": "find", "arguments": {"title": 1}}
-    )
+    assert not allows(request, "find", title=1)
     assert chat(request)[:2] == chat(Request(SETUP, HISTORY[:1]))
+
+
+def test_a_tool_may_be_called_final_answer():
+    request = Request(Setup(tools=(ToolSpec("final_answer", "", holding("integer")),)), [])
+    assert allows(request, "final_answer", title=1)
+    assert allows(request, "final_answer_", text="done")
 
 
 def test_calls_and_results_become_alternating_text():

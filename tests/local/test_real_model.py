@@ -24,7 +24,7 @@ ENDLESS = {"ignore_eos": True}
 
 async def complete(text, setup=None, **options):
     messages = [Message("user", text)] if isinstance(text, str) else text
-    return await LocalProvider(NAME).complete(Request(setup or Setup(), messages, **{"max_tokens": 40, **options}))
+    return await LocalProvider(NAME).complete(Request(setup or Setup(), messages, **{"max_tokens": 100, **options}))
 
 
 async def test_the_converted_model_knows_things_and_streams_them():
@@ -58,8 +58,8 @@ async def test_a_tool_call_and_then_an_answer(output):
 
 
 async def test_a_cut_reply_is_marked_and_holds_no_call():
-    reply = await complete("Call get_weather for Oslo.", Setup("Use tools.", (WEATHER,)), max_tokens=9)
-    assert (reply.stop, reply.tokens.output, reply.message.calls) == ("length", 9, ())
+    reply = await complete("Call get_weather for Oslo.", Setup("Use tools.", (WEATHER,)), max_tokens=16)
+    assert (reply.stop, reply.tokens.output, reply.message.calls) == ("length", 16, ())
 
 
 async def test_a_setting_cannot_raise_the_output_cap():

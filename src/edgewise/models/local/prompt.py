@@ -1,7 +1,8 @@
 """What a small model is shown, and the JSON Schema that its reply is held to.
 
 Chat templates disagree about tool calls, and small models seldom get them right. So a turn with tools is one JSON
-action, {"tool": name, "arguments": {...}} or {"answer": ...}, and a template sees only plain text.
+action, {"thought", "name", "arguments"}, and a template sees only plain text. The answer is a call of one more tool.
+Without the thought, SmolLM3 invents an answer at once, or repeats its first call.
 """
 
 import json
@@ -11,13 +12,15 @@ from typing import Any
 
 from edgewise.models.provider import Request, Setup
 from edgewise.types.errors import UsageError
-from edgewise.types.messages import Message
+from edgewise.types.messages import Message, ToolSpec
 
-_TOOLS = """Tools:
-{tools}
+OPAQUE = "local"  # the key in `Message.opaque` that keeps an action's thought
 
-Reply with one JSON object. To call a tool: {{"tool": name, "arguments": {{...}}}}
-When you have all the facts: {{"answer": {answer}}}"""
+_PROTOCOL = (
+    'Each turn, call one tool: {"thought": one short sentence on what is still missing, "name": ..., '
+    '"arguments": {...}}. Never repeat a call.'
+)
+_THOUGHT_CHARS = 300
 
 # The tokenizer reads a template's role markers in any text, so a tool result could open a system turn.
 _MARKER = re.compile(r"<(?=[|\uff5c]|/?s>|(?:start|end)_of_turn>|[be]os>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
@@ -49,22 +52,31 @@ def reply_schema(request: Request) -> dict[str, Any] | None:
     setup = request.setup
     if not setup.tools:
         return setup.output and _moved(setup.output, "#")
-    parts = {"answer": setup.output or {"type": "string"}}
-    actions = [_record(answer={"$ref": "#/$defs/answer"})]
-    for index, tool in enumerate(() if request.answer_now else setup.tools):
-        parts[f"tool{index}"] = tool.parameters
-        actions.append(_record(tool={"const": tool.name}, arguments={"$ref": f"#/$defs/tool{index}"}))
-    return {"anyOf": actions, "$defs": {name: _moved(part, f"#/$defs/{name}") for name, part in parts.items()}}
+    # Four characters are about a token, so a thought takes no more than a quarter of a small output cap.
+    thought = {"type": "string", "maxLength": min(_THOUGHT_CHARS, request.max_tokens or _THOUGHT_CHARS)}
+    actions, parts = [], {}
+    for index, tool in enumerate([answer_tool(setup), *(() if request.answer_now else setup.tools)]):
+        place = f"#/$defs/tool{index}"
+        parts[f"tool{index}"] = _moved(tool.parameters, place)
+        actions.append(_record(thought=thought, name={"const": tool.name}, arguments={"$ref": place}))
+    return {"anyOf": actions, "$defs": parts}
+
+
+def answer_tool(setup: Setup) -> ToolSpec:
+    name = "final_answer"
+    while any(tool.name == name for tool in setup.tools):
+        name += "_"
+    parameters = setup.output or _record(text={"type": "string"})
+    return ToolSpec(name, "Give the answer, once the other tools have shown it.", parameters)
 
 
 def _system(setup: Setup) -> str:
-    output = setup.output and _brief(setup.output)
     if setup.tools:
-        tools = "\n".join(f"- {tool.name}: {tool.description} {_brief(tool.parameters)}" for tool in setup.tools)
-        added = _TOOLS.format(tools=tools, answer="{...}" if output else '"text"')
-        added += f"\nThe answer's schema: {output}" if output else ""
+        tools = (*setup.tools, answer_tool(setup))
+        listing = "\n".join(f"- {tool.name}: {tool.description} {_brief(tool.parameters)}" for tool in tools)
+        added = f"Tools:\n{listing}\n\n{_PROTOCOL}"
     else:
-        added = f"Reply in JSON: {output}" if output else ""
+        added = f"Reply in JSON: {_brief(setup.output)}" if setup.output else ""
     return "\n\n".join(filter(None, [setup.instructions, added]))
 
 
@@ -72,11 +84,17 @@ def _text(message: Message, names: dict[str, str], setup: Setup) -> str:
     if message.role == "tool":
         return f"{'Error from' if message.failed else 'Result of'} {names.get(message.call_id, 'tool')}: {message.text}"
     if message.calls:
-        return "\n".join(f'{{"tool": "{call.name}", "arguments": {call.arguments or "{}"}}}' for call in message.calls)
+        return "\n".join(_action(message, call.name, call.arguments or "{}") for call in message.calls)
     if message.role == "assistant" and setup.tools:
         structured = setup.output and message.text.startswith("{")
-        return f'{{"answer": {message.text if structured else json.dumps(message.text, ensure_ascii=False)}}}'
+        arguments = message.text if structured else json.dumps({"text": message.text}, ensure_ascii=False)
+        return _action(message, answer_tool(setup).name, arguments)
     return message.text
+
+
+def _action(message: Message, name: str, arguments: str) -> str:
+    thought = json.dumps((message.opaque or {}).get(OPAQUE, ""), ensure_ascii=False)
+    return f'{{"thought": {thought}, "name": "{name}", "arguments": {arguments}}}'
 
 
 def _record(**fields: dict[str, Any]) -> dict[str, Any]:

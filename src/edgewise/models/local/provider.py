@@ -2,13 +2,14 @@
 
 import json
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
 
 from edgewise.models.local.engine import Engine, engine_for
-from edgewise.models.local.prompt import chat, reply_schema
-from edgewise.models.provider import Request
+from edgewise.models.local.prompt import OPAQUE, answer_tool, chat, reply_schema
+from edgewise.models.provider import Request, Setup
 from edgewise.types.errors import ContextOverflow, Rejected, ReplyLost
 from edgewise.types.messages import Message, Reply, Stop, Tokens, ToolCall
 
@@ -88,7 +89,7 @@ class _Generation:
         stop: Stop = "length" if self._finish == "length" else "end"
         message = Message("assistant", self._visible())
         if self._request.setup.tools and stop == "end":
-            if action := _action(self._text):
+            if action := _action(self._text, self._request.setup):
                 message = action
                 self._show(message.text)
             else:
@@ -97,13 +98,14 @@ class _Generation:
 
     def _visible(self) -> str:
         """The answer so far. Inside an action, text is decoded as it arrives and JSON waits until it is whole."""
-        if not self._request.setup.tools:
+        setup = self._request.setup
+        if not setup.tools:
             return self._text
-        try:
-            answer = from_json(self._text, allow_partial="trailing-strings").get("answer")
-        except (ValueError, AttributeError):
-            return ""
-        return answer if isinstance(answer, str) else ""
+        with suppress(ValueError):
+            match from_json(self._text, allow_partial="trailing-strings"):
+                case {"name": name, "arguments": {"text": str(text)}} if not setup.output:
+                    return text if name == answer_tool(setup).name else ""
+        return ""
 
     def _show(self, text: str) -> None:
         if self._request.on_text and len(text) > self._shown:
@@ -120,15 +122,14 @@ class _Generation:
         return Rejected(f"{name} refused the request: {error.get('message', error)}")
 
 
-def _action(text: str) -> Message | None:
+def _action(text: str, setup: Setup) -> Message | None:
+    """The message that a whole action stands for. None only if the grammar could not be compiled."""
     try:
         action = json.loads(text)
-    except ValueError:
+        opaque, arguments = {OPAQUE: action["thought"]}, json.dumps(action["arguments"], ensure_ascii=False)
+        if action["name"] == answer_tool(setup).name:
+            return Message("assistant", arguments if setup.output else str(action["arguments"]["text"]), opaque=opaque)
+        call = ToolCall(f"call_{secrets.token_hex(4)}", str(action["name"]), arguments)
+    except (ValueError, KeyError, TypeError):
         return None
-    match action:
-        case {"tool": str(name), "arguments": arguments}:
-            call = ToolCall(f"call_{secrets.token_hex(4)}", name, json.dumps(arguments, ensure_ascii=False))
-            return Message("assistant", calls=(call,))
-        case {"answer": answer}:
-            return Message("assistant", answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False))
-    return None
+    return Message("assistant", calls=(call,), opaque=opaque)
