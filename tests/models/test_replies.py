@@ -187,6 +187,7 @@ async def test_how_a_chat_reply_ended(server, stream, message, finish, text, sto
     [
         ({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}, Tokens(10, 105, reasoning=100)),
         ({"prompt_tokens": 10, "completion_tokens": 5, "prompt_cache_hit_tokens": 8}, Tokens(10, 5, cached=8)),
+        ({"prompt_tokens": 10, "completion_tokens": 5, "prompt_cache_hit_tokens": 80}, Tokens(90, 5, cached=80)),
         ({"prompt_tokens": 0, "completion_tokens": 0}, None),
         ({"prompt_tokens": 10, "completion_tokens": None}, None),
     ],

@@ -42,6 +42,8 @@ _UNCAPPED = re.compile(
     r"grok|perplexity|sonar|:online|-search|deep-research|groq/compound|openrouter:qwen/|api\.x\.ai|dashscope"
 )
 _UNCAPPED_FIELDS = {"web_search_options", "plugins", "prediction", "models", "prompt"}
+# Request fields that change the price in ways that the price list is not asked about.
+_REPRICING_FIELDS = {"cache_control", "prompt_cache_options", "inference_geo", "modalities"}
 
 _bans: list[object] = []
 
@@ -112,7 +114,7 @@ class Model:
 
     @cached_property
     def price(self) -> Price | None:
-        if self._price is not None or self._custom is not None:
+        if self._price is not None or self._custom is not None or not _REPRICING_FIELDS.isdisjoint(self._extra):
             return self._price
         return lookup(self.name, {key: value for key, value in self._extra.items() if isinstance(value, str)})
 

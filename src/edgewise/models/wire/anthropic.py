@@ -129,7 +129,7 @@ class AnthropicReader(Reader):
         tokens, stop = self._tokens(), _STOPS.get(self._stop, "end")
         if self._stop == "tool_use" and not calls:
             stop = "malformed"
-        elif self._stop is None and tokens and 0 < self.request.max_tokens <= tokens.output:
+        elif self._stop is None and self._used_cap(tokens):
             stop = "length"
         return Reply(Message("assistant", self.text.whole(), calls=tuple(calls), opaque=opaque), tokens, stop)
 

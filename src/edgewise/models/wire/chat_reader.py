@@ -195,7 +195,7 @@ class ChatReader(Reader):
                     return stop
             if _BROKEN.search(finish):
                 raise ReplyLost(f"the server gave up part of the way through the reply ({finish}).")
-            if tokens and 0 < self.request.max_tokens <= tokens.output:
+            if self._used_cap(tokens):
                 return "length"
             if not finish and self._streamed and self._calls.awaits_arguments():
                 raise ReplyLost("the reply stopped before a call's arguments.")
@@ -215,8 +215,11 @@ class ChatReader(Reader):
         details = usage.prompt_tokens_details or _NO_DETAILS
         reasoning = (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens
         cached = details.cached_tokens or usage.prompt_cache_hit_tokens or 0
+        written = details.cache_write_tokens or 0
+        if cached + written > input:  # a gateway that counts as Anthropic does, with the cache apart
+            input += cached + written
         hidden = output - (usage.completion_tokens or output)
-        return Tokens(input, output, cached, details.cache_write_tokens or 0, reasoning or hidden)
+        return Tokens(input, output, cached, written, reasoning or hidden)
 
 
 def _leaks_call(text: str) -> bool:

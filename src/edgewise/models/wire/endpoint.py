@@ -81,7 +81,7 @@ class Endpoint:
             reply = reader.reply()
         except Reported as reported:
             error = classify(200, self._scrubbed(json.dumps(reported.body)), ticket.headers or {})
-            error.billable |= reader.text.started
+            error.billable |= reader.begun
         except ModelError as raised:
             error = raised
         except aiohttp.ClientError as raised:

@@ -35,6 +35,7 @@ class _Known(msgspec.Struct):
 class Reader(ABC):
     """Builds one reply, from a whole body or from the events of a stream."""
 
+    begun = False  # the model may have written something, which is billed
     ended = False  # the model has stopped, though usage may follow
     closed = False  # nothing more will come
     ends_at_done: ClassVar[bool] = False
@@ -50,6 +51,7 @@ class Reader(ABC):
         """Take one event's data. What is not JSON is a keep-alive."""
         if data[:1] == b"{" or (data := data.strip())[:1] == b"{":
             self._event(data)
+            self.begun = True
         elif data == b"[DONE]" and self.ends_at_done:
             self.ended = self.closed = True
 
@@ -58,6 +60,9 @@ class Reader(ABC):
 
     @abstractmethod
     def reply(self) -> Reply: ...
+
+    def _used_cap(self, tokens: Tokens | None) -> bool:
+        return tokens is not None and 0 < self.request.max_tokens <= tokens.output
 
 
 class Format(ABC):

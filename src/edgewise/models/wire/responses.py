@@ -102,7 +102,8 @@ class ResponsesReader(Reader):
         plain = all(block.keys() <= {"chars", "call", "id"} for block in layout)
         message = Message("assistant", "".join(refusals) or text, calls=tuple(calls))
         message.opaque = None if plain else {self.key: layout}
-        return Reply(message, _tokens(self._response.get("usage")), "refused" if refusals else self._stop())
+        tokens = _tokens(self._response.get("usage"))
+        return Reply(message, tokens, "refused" if refusals else self._stop(tokens))
 
     def _text(self, texts: list[tuple[str | None, str]], layout: list[Json], *, answer: bool) -> str:
         if answer and any(phase == "final_answer" for phase, _ in texts):
@@ -119,11 +120,13 @@ class ResponsesReader(Reader):
         final.add(mend("".join(text for _, text in texts)))
         return final.whole()
 
-    def _stop(self) -> Stop:
+    def _stop(self, tokens: Tokens | None) -> Stop:
         if self._response.get("status") == "incomplete":
             reason = (self._response.get("incomplete_details") or {}).get("reason")
             return "refused" if reason == "content_filter" else "length"
         if any(item.get("status") == "incomplete" for item in self._items):
+            return "length"
+        if self._used_cap(tokens):  # llama.cpp calls such a reply completed
             return "length"
         if self._opened > len(self._items) and (self._items or not self._streamed):
             raise ReplyLost("the stream began an item that it never finished.")

@@ -19,10 +19,6 @@ class Text:
         self._closer = ""  # the tag that will end the reasoning that we are in
         self._reasoned = False
 
-    @property
-    def started(self) -> bool:
-        return bool(self._pieces or self._closer or self._reasoned)
-
     def add(self, piece: str) -> None:
         if (not self._flowing or piece[-1:] >= "\ud800") and not (piece := self._sift(piece)):
             return
