@@ -113,9 +113,7 @@ class Limiter:
                 if not outcome.billable:
                     self._refund(ticket.input, ticket.output)
             else:
-                self._strikes, self._served = 0, self._served + 1
-                if self._pace and not self._cold:
-                    self._speed_up(self._pace)
+                self._speed_up(ticket)
                 if outcome is not None and (self._stated or self._learned):
                     self._calibrate(ticket, request, outcome)
 
@@ -177,10 +175,14 @@ class Limiter:
         for bucket in self._stated.values():
             bucket.level += bucket.weigh(0, input, output)
 
-    def _speed_up(self, pace: Bucket) -> None:
-        pace.rate *= 1.01
-        if pace.rate > 10 * COLD_RATE:
-            self._pace = None
+    def _speed_up(self, ticket: Ticket) -> None:
+        if calm := ticket.at > self._since + 60:  # a minute with no 429
+            self._since, self._served = ticket.at, 0
+        self._strikes, self._served = 0, self._served + 1
+        if self._pace and not self._cold:
+            self._pace.rate *= 2 if calm else 1.01
+            if self._pace.rate > 10 * COLD_RATE:
+                self._pace = None
 
     def _slow_down(self, ticket: Ticket, asked: float | None) -> None:
         now = monotonic()
@@ -193,7 +195,8 @@ class Limiter:
             for bucket in self._stated.values():
                 bucket.level, bucket.at = min(bucket.level, 0), now
             if crowded and not self._learned:
-                self._pace = Bucket(REQUESTS, 1, max(0.5, 0.9 * self._served / max(1.0, now - self._since)))
+                recent = (self._served + self._flying) / max(1.0, now - self._since)
+                self._pace = Bucket(REQUESTS, 1, max(0.5, 0.9 * recent))
             self._since, self._served = now, 0
         pause = min(0.25 * 2.0 ** min(self._strikes, 8), 8.0) if asked is None else asked
         self._paused_until = max(self._paused_until, now + pause)

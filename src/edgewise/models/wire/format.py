@@ -16,7 +16,7 @@ from edgewise.models.provider import Request, Setup
 from edgewise.models.replies import is_object
 from edgewise.models.wire.text import Text
 from edgewise.types.errors import Rejected, ReplyLost, UsageError
-from edgewise.types.messages import Media, Message, Reply, ToolCall
+from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall
 
 T = TypeVar("T")
 Json = dict[str, Any]
