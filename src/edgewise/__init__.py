@@ -1,1 +1,130 @@
-"""edgewise."""
+"""A runtime for LLM programs in which code owns the control flow."""
+
+from edgewise import rules
+from edgewise.agent.agent import Agent, ask
+from edgewise.agent.conversation import Conversation
+from edgewise.models.model import Model
+from edgewise.models.prices import Price
+from edgewise.models.provider import Provider, Request
+from edgewise.runtime.branches import gather, map
+from edgewise.runtime.context import Context, Principal, context
+from edgewise.runtime.control import answer, cancel, delete, get_run, resume, runs, undo, waiting
+from edgewise.runtime.flow import Flow, flow
+from edgewise.runtime.limits import Limits
+from edgewise.runtime.review import review
+from edgewise.runtime.run import Run
+from edgewise.runtime.tool import Approval, Tool, tool
+from edgewise.runtime.values import now, random, sleep
+from edgewise.types.errors import (
+    AccessDenied,
+    AlreadyAnswered,
+    Blocked,
+    Cancelled,
+    ContextOverflow,
+    Denied,
+    EdgewiseError,
+    InvalidAnswer,
+    InvalidArguments,
+    InvalidOutput,
+    LimitExceeded,
+    ModelError,
+    NotStorable,
+    RateLimited,
+    Refused,
+    Rejected,
+    ReplayMismatch,
+    ReplyLost,
+    RuleBroken,
+    RunBusy,
+    RunConflict,
+    RunNotFound,
+    Stalled,
+    StoreError,
+    ToolError,
+    ToolFailed,
+    Truncated,
+    Unavailable,
+    UndoFailed,
+    Undone,
+    UsageError,
+    Waiting,
+)
+from edgewise.types.events import Event
+from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall, Usage
+from edgewise.types.trace import Question, Step
+
+__all__ = [
+    "AccessDenied",
+    "Agent",
+    "AlreadyAnswered",
+    "Approval",
+    "Blocked",
+    "Cancelled",
+    "Context",
+    "ContextOverflow",
+    "Conversation",
+    "Denied",
+    "EdgewiseError",
+    "Event",
+    "Flow",
+    "InvalidAnswer",
+    "InvalidArguments",
+    "InvalidOutput",
+    "LimitExceeded",
+    "Limits",
+    "Media",
+    "Message",
+    "Model",
+    "ModelError",
+    "NotStorable",
+    "Price",
+    "Principal",
+    "Provider",
+    "Question",
+    "RateLimited",
+    "Refused",
+    "Rejected",
+    "ReplayMismatch",
+    "Reply",
+    "ReplyLost",
+    "Request",
+    "RuleBroken",
+    "Run",
+    "RunBusy",
+    "RunConflict",
+    "RunNotFound",
+    "Stalled",
+    "Step",
+    "StoreError",
+    "Tokens",
+    "Tool",
+    "ToolCall",
+    "ToolError",
+    "ToolFailed",
+    "Truncated",
+    "Unavailable",
+    "UndoFailed",
+    "Undone",
+    "Usage",
+    "UsageError",
+    "Waiting",
+    "answer",
+    "ask",
+    "cancel",
+    "context",
+    "delete",
+    "flow",
+    "gather",
+    "get_run",
+    "map",
+    "now",
+    "random",
+    "resume",
+    "review",
+    "rules",
+    "runs",
+    "sleep",
+    "tool",
+    "undo",
+    "waiting",
+]

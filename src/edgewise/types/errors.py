@@ -46,8 +46,6 @@ class EdgewiseError(Exception):
     """The root of every failure. `run_id` names the run that it ended, if any."""
 
     run_id: str | None = None
-    # Journal keys of the effects that this error came from, which are tried again if it ends the run.
-    origins: tuple[str, ...] = ()
 
     def __init__(self, message: str = "", **details: Any) -> None:
         super().__init__(message)

@@ -1,0 +1,1 @@
+"""`ask` and `Agent`. The loop itself is `loop.Loop.run`."""

@@ -1,0 +1,31 @@
+"""The `edgewise` command. Each subcommand is a function in its own module."""
+
+import sys
+
+import typer
+
+from edgewise.cli import run, runs, show
+from edgewise.cli.output import FAILED, WRONG_USE, report_error
+from edgewise.types.errors import EdgewiseError, UsageError
+
+app = typer.Typer(
+    help="Run, inspect and check LLM programs in which code owns the control flow.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command(context_settings={"ignore_unknown_options": True})(run.run)
+app.command()(run.resume)
+app.command(context_settings={"ignore_unknown_options": True})(run.answer)
+app.command()(run.cancel)
+app.command()(runs.runs)
+app.command()(show.show)
+
+
+def main() -> None:
+    try:
+        app(prog_name="edgewise")
+    except EdgewiseError as error:
+        report_error(error, as_json="--json" in sys.argv)
+        sys.exit(WRONG_USE if isinstance(error, UsageError) else FAILED)

@@ -1,0 +1,78 @@
+"""What every command prints with: exit statuses, JSON, and text that is safe for a terminal."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+import typer
+from msgspec import json
+
+from edgewise.types.errors import EdgewiseError
+from edgewise.types.messages import Usage
+
+DONE, FAILED, WRONG_USE, WAITING = range(4)
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
+ModelOption = Annotated[str | None, typer.Option(help="Use this provider:name for every model call.")]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def safe(text: str) -> str:
+    """Text whose control characters are shown, so that a model or a tool cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def brief(value: Any, width: int = 100) -> str:
+    text = " ".join((value if isinstance(value, str) else json.encode(value).decode())[: width * 4].split())
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def dollars(usd: float | None) -> str:
+    return "price unknown" if usd is None else f"${usd:.4f}" if usd >= 0.01 or not usd else f"${usd:.6f}"
+
+
+def spend(usage: Usage) -> str:
+    return f"{usage.input_tokens:,} in, {usage.output_tokens:,} out, {dollars(usage.usd)}"
+
+
+def say(text: str = "", *, err: bool = False, **style: Any) -> None:
+    typer.secho(safe(text), err=err, **style)
+
+
+def print_json(document: Any) -> None:
+    sys.stdout.buffer.write(json.encode(document) + b"\n")
+    sys.stdout.flush()
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    cells = [header, *([safe(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip(), bold=row is header)
+
+
+def report_error(error: EdgewiseError, *, as_json: bool) -> None:
+    say(f"error: {error}", err=True, fg="red")
+    if as_json:
+        print_json({"status": "failed", "error": {"type": type(error).__name__, "message": str(error)}})
+
+
+@contextmanager
+def prints_to_stderr(active: bool) -> Iterator[None]:
+    """Keep stdout for the JSON document, whatever the user's code and its child processes print."""
+    if not active:
+        yield
+        return
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,60 @@
+"""`edgewise runs`: list stored runs and open questions, and delete what is no longer wanted."""
+
+import asyncio
+from datetime import datetime, timedelta
+from typing import Annotated, Any, get_args
+
+import typer
+
+import edgewise as ew
+from edgewise.cli import output as out
+from edgewise.cli.run import print_question
+from edgewise.types.trace import Status
+
+
+def runs(
+    status: Annotated[str | None, typer.Option(help=f"One of: {', '.join(get_args(Status))}.")] = None,
+    flow: Annotated[str | None, typer.Option(help="Only this flow's runs.")] = None,
+    principal: Annotated[str | None, typer.Option(help="Only this principal's runs.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 20,
+    waiting: Annotated[bool, typer.Option("--waiting", help="List the open questions instead.")] = False,
+    delete: Annotated[str | None, typer.Option(metavar="ID", help="Delete this run.")] = None,
+    forget: Annotated[
+        str | None, typer.Option(metavar="PRINCIPAL", help="Delete their runs and conversations.")
+    ] = None,
+    prune: Annotated[
+        float | None, typer.Option(metavar="DAYS", min=0, help="Delete ended runs and conversations older than this.")
+    ] = None,
+    as_json: out.JsonFlag = False,
+) -> None:
+    """List runs, newest first, or delete some."""
+    if (delete, forget, prune) != (None, None, None):
+        if status or flow or principal or waiting:
+            raise ew.UsageError("--delete, --forget and --prune take no filters.")
+        age = None if prune is None else timedelta(days=prune)
+        count = asyncio.run(ew.delete(delete, principal=forget, older_than=age))
+        return out.print_json({"deleted": count}) if as_json else out.say(f"Deleted {count} run{'s' * (count != 1)}.")
+    if waiting:
+        return _questions(asyncio.run(ew.waiting(principal=principal)), as_json)
+    if status not in (None, *get_args(Status)):
+        raise ew.UsageError(f"--status is one of: {', '.join(get_args(Status))}.")
+    wanted: Any = status
+    listed = asyncio.run(ew.runs(status=wanted, flow=flow, principal=principal, limit=limit))
+    if as_json:
+        return out.print_json({"runs": listed})
+    if not listed:
+        return out.say("No runs.")
+    rows = [
+        (each.id, each.name, each.status, f"{datetime.fromtimestamp(each.created / 1000):%F %T}", out.spend(each.usage))
+        for each in listed
+    ]
+    return out.print_table(("id", "flow", "status", "started", "tokens and cost"), rows)
+
+
+def _questions(questions: list[ew.Question], as_json: bool) -> None:
+    if as_json:
+        out.print_json({"questions": questions})
+    elif not questions:
+        out.say("Nothing waits.")
+    for question in () if as_json else questions:
+        print_question(question)

@@ -1,0 +1,283 @@
+"""The SQLite store, on a file that several processes may share, or in memory."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import json
+
+from edgewise._loop import PerLoop
+from edgewise.journal.owners import Owners
+from edgewise.journal.records import Record, decode, encode, now
+from edgewise.journal.sqlite_file import connect, explain
+from edgewise.journal.store import RunFilter, RunInfo
+from edgewise.journal.syncer import Syncer, settle
+from edgewise.types.errors import RunBusy, RunNotFound, StoreError
+from edgewise.types.messages import Message, Usage
+from edgewise.types.trace import Status
+
+APPEND = "INSERT INTO records (run, data) SELECT n, ? FROM runs WHERE n = ? AND epoch = ?"
+INFO = "SELECT n, owner, id, name, principal, status, created, updated, usage, wake FROM runs"
+FILTERS = {
+    "name": "name = ?",
+    "principal": "principal = ?",
+    "since": "created >= ?",
+    "until": "updated < ?",
+    "due": "status != 'done' AND wake <= ?",
+    "before": "n < (SELECT n FROM runs WHERE id = ?)",
+}
+
+
+class SqliteLease:
+    __slots__ = ("epoch", "failure", "n", "posts", "queued", "store")
+
+    def __init__(self, store: "SqliteStore", n: int, epoch: int, posts: int) -> None:
+        self.store, self.n, self.epoch, self.posts = store, n, epoch, posts
+        self.queued: list[tuple[bytes, int, int]] = []
+        self.failure: StoreError | None = None  # once a record is lost, no later one may be written
+        store.held.add(n)
+
+    def append(self, record: Record) -> None:
+        self.queued.append((encode(record), self.n, self.epoch))
+
+    async def commit(self, sync: bool = False) -> None:
+        store = self.store
+        if len(store.held) > 1:
+            await store.groups.get().join(self, sync)
+        else:  # there is nobody to share the commit with
+            store.write((self,))
+            if sync:
+                await store.sync()
+        if self.failure:
+            raise self.failure
+
+    async def cancelled(self) -> bool:
+        return bool(self.store.read("SELECT 1 FROM records WHERE run = ? AND once = 'cancel'", self.n))
+
+    async def release(self, status: Status, usage: Usage, wake: int | None = None) -> bool:
+        try:
+            if self.failure:
+                raise self.failure
+            with self.store.transaction() as db:
+                found = db.execute("SELECT posts FROM runs WHERE n = ? AND epoch = ?", (self.n, self.epoch)).fetchone()
+                if not found:
+                    raise _fenced()
+                posted: bool = found[0] != self.posts
+                db.executemany(APPEND, self.queued)
+                db.execute(
+                    "UPDATE runs SET status = ?, usage = ?, wake = ?, updated = ?, owner = NULL, epoch = epoch + 1"
+                    " WHERE n = ?",
+                    ("paused" if posted and status == "waiting" else status, encode(usage), wake, now(), self.n),
+                )
+        finally:
+            self.store.held.discard(self.n)
+        await self.store.sync()
+        return posted
+
+
+def _fenced() -> StoreError:
+    return StoreError("This process no longer owns the run: another has taken it over, or it was deleted.")
+
+
+class Group:
+    """The commits asked for in one pass of an event loop, made as one transaction."""
+
+    def __init__(self, store: "SqliteStore") -> None:
+        self._store, self._loop = store, asyncio.get_running_loop()
+        self._leases: dict[SqliteLease, None] = {}
+        self._waiters: tuple[list[asyncio.Future[None]], list[asyncio.Future[None]]] = [], []
+
+    def join(self, lease: SqliteLease, sync: bool) -> asyncio.Future[None]:
+        if not self._leases:
+            self._loop.call_soon(self._commit)
+        self._leases[lease] = None
+        waiter: asyncio.Future[None] = asyncio.Future(loop=self._loop)
+        self._waiters[sync].append(waiter)
+        return waiter
+
+    def _commit(self) -> None:
+        leases, (written, synced) = list(self._leases), self._waiters
+        self._leases, self._waiters = {}, ([], [])
+        self._store.write(leases)
+        settle(written)
+        if synced and self._store.syncer:
+            self._store.syncer.request(synced)
+        else:
+            settle(synced)
+
+
+class SqliteStore:
+    def __init__(self, path: str | None) -> None:
+        self._path = Path(path).resolve() if path else None
+        try:
+            self._db = connect(self._path)
+            self.syncer = Syncer(f"{self._path}-wal") if path else None
+        except (sqlite3.Error, OSError) as error:
+            raise explain(error, self._path) from None
+        self._owners = Owners(Path(f"{self._path}-owners") if path else None)
+        self._mutex = threading.Lock()  # event loops in several threads share the connection
+        self.held: set[int] = set()
+        self.groups = PerLoop(lambda: Group(self))
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._mutex, self._db as db:
+                db.execute("BEGIN IMMEDIATE")
+                yield db
+        except (sqlite3.Error, OSError) as error:
+            raise explain(error, self._path) from None
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        try:
+            with self._mutex:
+                return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise explain(error, self._path) from None
+
+    def write(self, leases: Sequence[SqliteLease]) -> None:
+        """Commit what the leases have queued. A lease whose records were not written gets a `failure`."""
+        rows = [row for lease in leases if not lease.failure for row in lease.queued]
+        try:
+            with self._mutex, self._db as db:
+                if len(rows) > 1:
+                    db.execute("BEGIN IMMEDIATE")
+                if db.executemany(APPEND, rows).rowcount < len(rows):
+                    for lease in leases:
+                        if db.execute("SELECT epoch FROM runs WHERE n = ?", (lease.n,)).fetchone() != (lease.epoch,):
+                            lease.failure = _fenced()
+        except sqlite3.Error as error:
+            for lease in leases:
+                lease.failure = explain(error, self._path)
+        for lease in leases:
+            lease.queued.clear()
+
+    async def sync(self) -> None:
+        if self.syncer:
+            waiter = asyncio.get_running_loop().create_future()
+            self.syncer.request((waiter,))
+            await waiter
+
+    def _live(self, n: int, owner: str | None) -> bool:
+        return n in self.held if self._owners.is_me(owner) else self._owners.alive(owner)
+
+    async def create(self, id: str, name: str, principal: str | None, first: Record) -> SqliteLease | None:
+        data = encode(first)
+        with self.transaction() as db:
+            made = db.execute(
+                "INSERT OR IGNORE INTO runs (id, name, principal, status, created, updated, owner)"
+                " VALUES (?, ?, ?, 'running', ?, ?, ?)",
+                (id, name, principal, first.at, first.at, self._owners.me()),
+            )
+            if not made.rowcount or made.lastrowid is None:
+                return None
+            db.execute(APPEND, (data, made.lastrowid, 1))
+            return SqliteLease(self, made.lastrowid, 1, 0)
+
+    def _unowned(self, db: sqlite3.Connection, id: str) -> tuple[int, int, int]:
+        found = db.execute("SELECT n, owner, epoch, posts FROM runs WHERE id = ?", (id,)).fetchone()
+        if not found:
+            raise RunNotFound(f"There is no run {id!r} in this store. `edgewise runs` lists them.")
+        n, owner, epoch, posts = found
+        if self._live(n, owner):
+            raise RunBusy(f"Run {id!r} is being driven by a live process. Wait for it, or cancel it.")
+        return n, epoch, posts
+
+    async def claim(self, id: str) -> SqliteLease:
+        with self.transaction() as db:
+            n, epoch, posts = self._unowned(db, id)
+            query = "UPDATE runs SET owner = ?, epoch = epoch + 1, status = 'running' WHERE n = ?"
+            db.execute(query, (self._owners.me(), n))
+            return SqliteLease(self, n, epoch + 1, posts)
+
+    async def post(self, id: str, once: str, record: Record) -> bool:
+        with self.transaction() as db:
+            query = "INSERT OR IGNORE INTO records (run, data, once) SELECT n, ?, ? FROM runs WHERE id = ?"
+            if not db.execute(query, (encode(record), once, id)).rowcount:
+                return False
+            db.execute(
+                "UPDATE runs SET posts = posts + 1, status = CASE status WHEN 'waiting' THEN 'paused' ELSE status END"
+                " WHERE id = ?",
+                (id,),
+            )
+        await self.sync()
+        return True
+
+    def _info(self, row: tuple[Any, ...]) -> RunInfo:
+        n, owner, id, name, principal, status, created, updated, usage, wake = row
+        if status == "running" and not self._live(n, owner):
+            status = "paused"
+        spent = json.decode(usage, type=Usage) if usage else Usage()
+        return RunInfo(id, name, principal, status, created, updated, spent, wake)
+
+    async def get(self, id: str) -> RunInfo | None:
+        return next(map(self._info, self.read(f"{INFO} WHERE id = ?", id)), None)
+
+    async def records(self, id: str, skip: int = 0) -> list[Record]:
+        query = (
+            "SELECT data FROM records WHERE run = (SELECT n FROM runs WHERE id = ?) ORDER BY rowid LIMIT -1 OFFSET ?"
+        )
+        return [decode(data) for (data,) in self.read(query, id, skip)]
+
+    async def runs(self, where: RunFilter, limit: int) -> list[RunInfo]:
+        terms = {term: value for name, term in FILTERS.items() if (value := getattr(where, name)) is not None}
+        # Whether a run's owner is alive is not in the table, so those two statuses are told apart afterwards.
+        unsure = where.status in ("running", "paused")
+        if unsure:
+            terms["status != 'done' AND status IN (?, 'paused')"] = "running"
+        elif where.status:
+            terms["status = ?" if where.status == "done" else "status != 'done' AND status = ?"] = where.status
+        query = f"{INFO} WHERE {' AND '.join(terms) or 1} ORDER BY n DESC LIMIT ?"
+        found = map(self._info, self.read(query, *terms.values(), -1 if unsure else limit))
+        return [info for info in found if where.status in (None, info.status)][:limit]
+
+    async def delete(self, id: str) -> None:
+        with self.transaction() as db:
+            n, _, _ = self._unowned(db, id)
+            db.execute("DELETE FROM records WHERE run = ?", (n,))
+            db.execute("DELETE FROM runs WHERE n = ?", (n,))
+
+    async def lock(self, name: str) -> bool:
+        with self.transaction() as db:
+            found = db.execute("SELECT owner FROM locks WHERE name = ?", (name,)).fetchone()
+            if found and self._owners.alive(found[0]):
+                return False
+            db.execute("REPLACE INTO locks VALUES (?, ?)", (name, self._owners.me()))
+            return True
+
+    async def unlock(self, name: str) -> None:
+        with self.transaction() as db:
+            db.execute("DELETE FROM locks WHERE name = ? AND owner = ?", (name, self._owners.me()))
+
+    async def conversation(self, principal: str, id: str) -> list[Message]:
+        with self.transaction() as db:
+            query = "SELECT messages, expires FROM turns WHERE principal = ? AND id = ? ORDER BY rowid"
+            turns = db.execute(query, (principal, id)).fetchall()
+            if turns and turns[-1][1] is not None and turns[-1][1] <= now():
+                db.execute("DELETE FROM turns WHERE principal = ? AND id = ?", (principal, id))
+                return []
+        return [message for data, _ in turns for message in json.decode(data, type=list[Message])]
+
+    async def add_turn(self, principal: str, id: str, once: str, messages: Sequence[Message], ttl: int | None) -> None:
+        row = (principal, id, once, now(), None if ttl is None else now() + ttl, encode(messages))
+        with self.transaction() as db:
+            db.execute("INSERT OR IGNORE INTO turns VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    async def delete_conversations(self, principal: str | None = None, until: int | None = None) -> None:
+        with self.transaction() as db:
+            db.execute(
+                "DELETE FROM turns WHERE (principal, id) IN (SELECT principal, id FROM turns"
+                " WHERE rowid IN (SELECT max(rowid) FROM turns GROUP BY principal, id)"
+                " AND (expires <= ? OR principal = ? OR at < ?))",
+                (now(), principal, until),
+            )
+
+    def close(self) -> None:
+        if self.syncer:
+            self.syncer.close()
+        self._owners.close()
+        self._db.close()

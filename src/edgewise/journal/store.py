@@ -1,0 +1,86 @@
+"""What every store provides. One conformance suite, `tests/journal`, holds each to it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from edgewise.journal.records import Record
+from edgewise.types.messages import Message, Usage
+from edgewise.types.trace import Status
+
+
+class RunInfo(Struct):
+    """One row of a listing. Times are Unix milliseconds; `usage` is as of the last time the run stopped."""
+
+    id: str
+    name: str
+    principal: str | None
+    status: Status
+    created: int
+    updated: int
+    usage: Usage
+    wake: int | None = None  # when its first question expires
+
+
+class RunFilter(Struct, kw_only=True):
+    status: Status | None = None
+    name: str | None = None
+    principal: str | None = None
+    since: int | None = None  # created at or after
+    until: int | None = None  # last changed before
+    due: int | None = None  # has a question that expires by then
+    before: str | None = None  # the id of the last run of the previous page
+
+
+class Lease(Protocol):
+    """The right to append to one run. It dies with its process, and a later claim fences it out."""
+
+    def append(self, record: Record) -> None:
+        """Queue a record for the next commit."""
+
+    async def commit(self, sync: bool = False) -> None:
+        """Return once the queued records would survive the process, or with `sync` the machine."""
+
+    async def cancelled(self) -> bool:
+        """Whether a `CancelAsked` has been posted."""
+
+    async def release(self, status: Status, usage: Usage, wake: int | None = None) -> bool:
+        """Commit, sync and let go. True if a record was posted meanwhile, in which case "waiting" becomes "paused"."""
+
+
+class Store(Protocol):
+    async def create(self, id: str, name: str, principal: str | None, first: Record) -> Lease | None:
+        """Start a run, or return None if the id is taken."""
+
+    async def claim(self, id: str) -> Lease:
+        """Take a run over. Raises `RunNotFound`, or `RunBusy` if its owner is alive."""
+
+    async def post(self, id: str, once: str, record: Record) -> bool:
+        """Append and sync without a lease, unless the run already has a record under `once`."""
+
+    async def get(self, id: str) -> RunInfo | None: ...
+
+    async def records(self, id: str, skip: int = 0) -> list[Record]: ...
+
+    async def runs(self, where: RunFilter, limit: int) -> list[RunInfo]:
+        """Newest first."""
+
+    async def delete(self, id: str) -> None:
+        """Remove a run and its records. Raises as `claim` does."""
+
+    async def lock(self, name: str) -> bool:
+        """Try to take a lock that dies with this process."""
+
+    async def unlock(self, name: str) -> None: ...
+
+    async def conversation(self, principal: str, id: str) -> list[Message]:
+        """The stored messages, or none if they have expired."""
+
+    async def add_turn(self, principal: str, id: str, once: str, messages: Sequence[Message], ttl: int | None) -> None:
+        """Append a turn unless one is stored under `once`, and keep the conversation for `ttl` ms from now."""
+
+    async def delete_conversations(self, principal: str | None = None, until: int | None = None) -> None:
+        """Remove those that have expired, those of `principal`, and those last used before `until`."""
+
+    def close(self) -> None: ...

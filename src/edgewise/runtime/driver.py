@@ -1,0 +1,234 @@
+"""Drives a run from its start, or from its journal, until it ends, fails or waits."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Raw, json
+
+from edgewise.journal import open_store
+from edgewise.journal import records as r
+from edgewise.journal.history import History
+from edgewise.journal.store import Lease, Store
+from edgewise.models.model import Model
+from edgewise.runtime import entries
+from edgewise.runtime.branch import Branch
+from edgewise.runtime.context import Principal
+from edgewise.runtime.failures import from_failure, is_masked, to_failure
+from edgewise.runtime.run import Run
+from edgewise.runtime.scope import NOTHING_SPENT, outermost
+from edgewise.runtime.state import Halt, RunState, Suspend
+from edgewise.runtime.undo import undo_all, undoable
+from edgewise.runtime.watch import WATCH, cancellation
+from edgewise.types import defaults, errors
+
+if TYPE_CHECKING:
+    from edgewise.runtime.runnable import Runnable
+
+T = TypeVar("T")
+Hook = Callable[[Branch], None]
+QUESTION_ID = re.compile(r"(.+):q\d+", re.DOTALL)
+
+
+class Paused(Exception):
+    """The reason for an interruption that leaves the run as a crash would, but with no write cut short."""
+
+
+def new_id() -> str:
+    # Time first, so that the store's index grows at one end.
+    return f"{int(time.time()):x}{os.urandom(6).hex()}"
+
+
+def owner_of(principal: Any) -> str | None:
+    """A principal as the text under which its runs and conversations are filed."""
+    if principal is None or isinstance(principal, str):
+        return principal and "".join(principal)
+    return json.encode(principal, order="sorted").decode()
+
+
+def _opening(target: "Runnable[..., Any]", given: Any) -> r.Started:
+    options, args = target.options, target.dump_input(given)
+    started = r.Started("", r.now(), target.kind, Raw(args), target.entry, masked=is_masked(args, given))
+    principal, model = options.principal, options.model
+    if isinstance(principal, Principal):
+        started.principal, started.roles = owner_of(principal), tuple(sorted(principal.roles))
+    elif principal is not None:
+        started.principal = json.decode(r.encode(principal))
+        if started.principal != principal:
+            raise errors.NotStorable(
+                "A principal must be a string, an ew.Principal, or plain JSON data such as a dict."
+            )
+    started.model = (model.name if model.portable else None) if isinstance(model, Model) else model
+    return started
+
+
+async def start(target: "Runnable[..., T]", given: Any, hook: Hook | None = None) -> Run[T]:
+    """Start a run, or take up the one that has the same id."""
+    id, store, started = target.options.id, open_store(), _opening(target, given)
+    if id is None:
+        id = new_id()
+    elif not (isinstance(id, str) and 0 < len(id) <= 200 and id.isprintable()) or QUESTION_ID.fullmatch(id):
+        raise errors.UsageError(f'A run id is 1 to 200 printable characters that do not end like ":q1", not {id!r}.')
+    if not started.masked:  # so that the first run sees what a resumed one will
+        given = target.load_input(bytes(started.args))
+    if lease := await store.create(id, target.name, owner_of(started.principal), started):
+        return await _drive(target, given, store, id, lease, [started], hook)
+    info, first = await store.get(id), (await _records(store, id))[0]
+    assert isinstance(first, r.Started)
+    same_input = first.args == started.args or (not first.masked and target.load_input(bytes(first.args)) == given)
+    if not (same_input and info and info.name == target.name and first.principal == started.principal):
+        raise errors.RunConflict(f"The id {id!r} belongs to a run with another flow, input or principal. Use a new id.")
+    return await resume(target, id, given, hook)
+
+
+async def _records(store: Store, id: str) -> list[r.Record]:
+    if records := await store.records(id):
+        return records
+    raise errors.RunNotFound(f"There is no run {id!r} in this store. `edgewise runs` lists them.")
+
+
+def _is_over(records: list[r.Record], undo: bool) -> r.Ended | None:
+    last = next((record for record in reversed(records) if isinstance(record, r.Ended | r.Resumed)), None)
+    return last if isinstance(last, r.Ended) and (last.final or (last.status == "done" and not undo)) else None
+
+
+async def resume(
+    target: "Runnable[..., T]", id: str, given: Any = None, hook: Hook | None = None, undo: bool = False
+) -> Run[T]:
+    """Replay a run and go on. One that is over is only read, unless it is done and is now to be undone."""
+    store = open_store()
+    records = await _records(store, id)
+    if not (ended := _is_over(records, undo)):
+        started = records[0]
+        assert isinstance(started, r.Started)
+        if given is None:
+            if started.masked and not any(isinstance(record, r.CancelAsked) for record in records):
+                raise errors.UsageError(
+                    f"Run {id} was given a secret, which was not stored. Call the flow again with the same id and "
+                    "arguments, or pass secrets through deps=."
+                )
+            given = target.load_input(bytes(started.args))
+        target = target.with_options(model=target.options.model or started.model, principal=None)
+        lease = await store.claim(id)
+        records += await store.records(id, skip=len(records))
+        if not (ended := _is_over(records, undo)):
+            return await _drive(target, given, store, id, lease, records, hook)
+        await lease.release(ended.status, History(records).usage)
+    run = Run.stored(id, ended.status, records)
+    if ended.status == "done":
+        run.output = target.result.load(bytes(ended.output))
+    return run
+
+
+async def _drive(
+    target: "Runnable[..., T]",
+    given: Any,
+    store: Store,
+    id: str,
+    lease: Lease,
+    records: list[r.Record],
+    hook: Hook | None,
+) -> Run[T]:
+    started, fresh = records[0], len(records) == 1
+    assert isinstance(started, r.Started)
+    run = RunState(id, store, lease, records, History() if fresh else History(records))
+    if not fresh:
+        run.log(r.Resumed("", r.now()))
+    spent = run.history.spend.get("", NOTHING_SPENT)
+    principal = started.principal if started.roles is None else Principal(started.principal, started.roles)
+    run.root = Branch(run, None, "", outermost(spent, principal))
+    if target.options.limits.seconds is None:
+        run.default_deadline = run.loop.time() + defaults.SECONDS - spent.ms / 1000
+    if hook:
+        hook(run.root)
+    watch = WATCH.get()
+    watch.add(run)
+    try:
+        ended, output, error = await _outcome(run, target, given)
+    except (asyncio.CancelledError, KeyboardInterrupt, SystemExit, Exception):
+        with suppress(errors.StoreError):
+            await lease.release("paused", run.usage)
+        entries.remember(store, id, target)
+        raise
+    finally:
+        watch.runs.discard(run)
+    over = ended.final or ended.status == "done"
+    entries.remember(store, id, None if over else target.with_options(sink=None, id=None))
+    run.log(ended)
+    expiries = [expires for each in ended.questions if (expires := run.history.inquiries[each].asked.expires)]
+    if await lease.release(ended.status, run.usage, min(expiries, default=None)) and ended.status == "waiting":
+        with suppress(errors.RunBusy):  # an answer came in meanwhile, and whoever gave it may be driving already
+            return await resume(target, id, given, hook)
+    if isinstance(error, errors.EdgewiseError):
+        error.run_id = id
+    return Run(id, ended.status, records, run.usage, output, error)
+
+
+async def _outcome(run: RunState, target: "Runnable[..., T]", given: Any) -> tuple[r.Ended, T | None, Exception | None]:
+    history = run.history
+    if history.cancel or history.undoing:  # the flow is only replayed, to find its tools and their deps
+        run.root.halt = cancellation(run.id)
+    unapplied = [step for step in history.steps.values() if _holds_a_decision(history, step.key)]
+    error: Exception | None = None
+    try:
+        output = await target.nested(run.root, given)
+        if not isinstance(run.root.halt, errors.Cancelled):
+            if dropped := [step for step in unapplied if not step.visited]:
+                run.root.mismatch(dropped[0], "the end of the flow, which would drop a person's answer")
+            if isinstance(run.root.halt, errors.ReplayMismatch | errors.StoreError):
+                raise run.root.halt
+            return r.Ended("", r.now(), "done", Raw(target.result.dump(output))), output, None
+    except Suspend as signal:
+        if not run.root.halt or isinstance(run.root.halt, errors.LimitExceeded | Paused):
+            return r.Ended("", r.now(), "waiting", questions=tuple(dict.fromkeys(signal.questions))), None, None
+    except Paused:
+        return r.Ended("", r.now(), "paused"), None, None
+    except Exception as raised:
+        error = raised
+    if isinstance(run.root.halt, errors.Cancelled | errors.ReplayMismatch | errors.StoreError):
+        error = run.root.halt
+    assert error is not None
+    failure = to_failure(error, given, run.root.scope.deps)
+    if isinstance(error, errors.Cancelled) or (_calls_for_undo(error) and undoable(History(run.records))):
+        return await _undo(run, error, failure)
+    blame = run.blames.get(id(error))
+    return r.Ended("", r.now(), "failed", error=failure, retry=tuple(blame.keys) if blame else ()), None, error
+
+
+def _holds_a_decision(history: History, key: str) -> bool:
+    step = history.steps[key]
+    answers = [inquiry.answer for inquiry in step.inquiries.values() if inquiry.answer]
+    return bool(answers) and not step.soft and not step.outcome and answers[-1].id in history.awaited
+
+
+def _calls_for_undo(error: Exception) -> bool:
+    """Faults that a resume may get past undo nothing. A refusal by the user's own code or by a person does."""
+    if isinstance(error, errors.ToolFailed):
+        return error.reason in ("error", "denied")
+    return isinstance(error, errors.ToolError) or not isinstance(error, errors.EdgewiseError)
+
+
+async def _undo(run: RunState, error: Exception, cause: r.Failure) -> tuple[r.Ended, None, Exception | None]:
+    if earlier := run.history.undoing:
+        cause, error = earlier.cause, from_failure(earlier.cause)
+    else:
+        run.log(r.Undoing("", r.now(), cause))
+    run.history = History(run.records)
+    try:
+        await run.commit(sync=True)
+        failures = await undo_all(run)
+    except Suspend as signal:
+        return r.Ended("", r.now(), "waiting", questions=tuple(signal.questions)), None, None
+    except Halt:
+        raise errors.StoreError(f"The store failed while run {run.id} was undoing. Resume it to go on.") from None
+    cancelled = isinstance(error, errors.Cancelled)
+    if failures:
+        message = f"{cause.message} These writes were not undone: {'; '.join(failures)}"
+        failed = errors.UndoFailed(message, failures=failures)
+        failed.__cause__ = error
+        return r.Ended("", r.now(), "failed", error=to_failure(failed), final=True), None, failed
+    return r.Ended("", r.now(), "cancelled" if cancelled else "failed", error=cause, final=True), None, error

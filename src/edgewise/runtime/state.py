@@ -1,0 +1,106 @@
+"""One run while this process drives it."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, json
+
+from edgewise.journal import records as r
+from edgewise.journal.history import History
+from edgewise.journal.store import Lease, Store
+from edgewise.journal.trace import steps_of
+from edgewise.types.errors import EdgewiseError, LimitExceeded, StoreError
+from edgewise.types.events import Progress
+
+if TYPE_CHECKING:
+    from edgewise.runtime.branch import Branch
+    from edgewise.runtime.scope import Scope
+    from edgewise.runtime.tool import Tool
+
+
+class Halt(BaseException):
+    """Unwinds code that may start nothing more. It is no `Exception`, so that `except Exception` lets it pass."""
+
+
+class Suspend(Halt):
+    """Unwinds code that waits for `questions`. It is `urgent` if one is about a write whose outcome is unknown."""
+
+    def __init__(self, questions: list[str], urgent: bool = False) -> None:
+        self.questions, self.urgent = questions, urgent
+
+
+class Sink(Struct):
+    """Where events go. With `text`, replies are streamed; with `resets`, one that fails may be sent again."""
+
+    emit: Callable[[Progress], None]
+    text: bool = False
+    resets: bool = False
+
+
+class ToolUse(Struct, dict=True):
+    """A tool call that ran, as rules see it. `args` and `result` are JSON data."""
+
+    name: str
+    args_json: bytes
+    result_json: bytes = b"null"
+    ok: bool = True
+    wrote: bool = False
+
+    @cached_property
+    def args(self) -> dict[str, Any]:
+        args: dict[str, Any] = json.decode(self.args_json)
+        return args
+
+    @cached_property
+    def result(self) -> Any:
+        return json.decode(self.result_json)
+
+
+class Blame(Struct):
+    """An exception on its way up through `task`, and the keys to try again if it ends the run."""
+
+    error: BaseException
+    task: asyncio.Task[Any] | None
+    keys: list[str]
+
+
+class RunState:
+    root: "Branch"
+
+    def __init__(self, id: str, store: Store, lease: Lease, records: list[r.Record], history: History) -> None:
+        self.id, self.store, self.lease, self.records, self.history = id, store, lease, records, history
+        self.usage = history.usage
+        self.loop = asyncio.get_running_loop()
+        self.handling = sys.exception()  # the caller's own, which says nothing about this run
+        self.blames: dict[int, Blame] = {}
+        self.writing: set[Branch] = set()
+        self.undoers: dict[str, tuple[Tool[..., Any], Scope]] = {}
+        self.default_deadline: float | None = None
+        self.timed_scopes = 0  # how many open scopes set `seconds`, which stops the default clock
+
+    def log(self, record: r.Record) -> None:
+        self.lease.append(record)
+        self.records.append(record)
+
+    async def commit(self, sync: bool = False) -> None:
+        try:
+            await self.lease.commit(sync)
+        except StoreError as error:
+            raise self.abort(error) from None
+
+    def abort(self, error: EdgewiseError) -> Halt:
+        """End the run with `error`, which flow code cannot catch."""
+        self.root.halt = self.root.halt or error
+        return Halt()
+
+    def blame(self, error: BaseException, *keys: str) -> None:
+        blame = self.blames.setdefault(id(error), Blame(error, None, []))
+        blame.task = asyncio.current_task()
+        blame.keys += keys
+
+    def with_spend(self, error: LimitExceeded) -> LimitExceeded:
+        error.usage, error.trace = self.usage.__copy__(), steps_of(self.records)  # type: ignore[attr-defined]
+        return error

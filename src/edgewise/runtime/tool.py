@@ -1,0 +1,119 @@
+"""`@ew.tool`: a function that touches the world."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, ParamSpec, Protocol, TypeVar, get_args, overload
+
+from edgewise.journal.records import EffectKind
+from edgewise.runtime.branch import CURRENT, Branch
+from edgewise.runtime.entries import UNDOABLE
+from edgewise.runtime.function import Function
+from edgewise.runtime.runnable import NO_OPTIONS
+from edgewise.runtime.scope import announce
+from edgewise.runtime.tool_call import ToolCaller
+from edgewise.types import defaults
+from edgewise.types.errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """An approval that is needed only `when` a predicate on the arguments holds, or that `expires` to `default`."""
+
+    when: Callable[..., bool | Awaitable[bool]] | None = None
+    expires: float | timedelta | None = None
+    default: bool = False
+
+
+class Tool(Function[P, T]):
+    """Await it from code, or give it to an agent: the validation, policy and journal are the same."""
+
+    kind = "tool"
+
+    def __init__(
+        self,
+        fn: Callable[P, Any],
+        *,
+        effect: EffectKind = "write",
+        approval: bool | Callable[..., Any] | Approval = False,
+        allow: Callable[..., Any] | None = None,
+        undo: Callable[..., Any] | None = None,
+        timeout: float | None = defaults.TOOL_TIMEOUT,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(fn, NO_OPTIONS, name)
+        if effect not in get_args(EffectKind):
+            raise UsageError(f'{self.name} has effect={effect!r}. Use "read", "idempotent" or "write".')
+        if undo and effect == "read":
+            raise UsageError(f"{self.name} is a read, so there is nothing for undo= to undo.")
+        self.effect, self.allow, self.timeout = effect, allow, timeout
+        self.is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+        self.approval: Approval | None = None
+        if approval:
+            when = approval if callable(approval) else None
+            self.approval = approval if isinstance(approval, Approval) else Approval(when=when)
+        self.undo = as_tool(undo) if undo else None
+        if undo:
+            UNDOABLE.add(self)
+
+    @cached_property
+    def reference(self) -> str:
+        return f"{PurePath(self.entry.file).name}:{self.name}" if self.entry else self.name
+
+    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+        branch = CURRENT.get()
+        if branch is None or self.options is not NO_OPTIONS:
+            return await super().__call__(*args, **kwargs)
+        result: T = await ToolCaller(branch, self, self.parameters.bind(args, kwargs)).from_code()
+        return result
+
+    async def execute(self, branch: Branch, given: dict[str, Any]) -> T:
+        announce(branch, "flow", self.name)
+        result: T = await ToolCaller(branch, self, given).from_code()
+        return result
+
+
+def as_tool(fn: Callable[..., Any]) -> Tool[..., Any]:
+    return fn if isinstance(fn, Tool) else Tool(fn)
+
+
+class ToolDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T]: ...
+    @overload
+    def __call__(self, fn: Callable[P, T], /) -> Tool[P, T]: ...
+
+
+@overload
+def tool(fn: Callable[P, Coroutine[Any, Any, T]], /) -> Tool[P, T]: ...
+@overload
+def tool(fn: Callable[P, T], /) -> Tool[P, T]: ...
+@overload
+def tool(
+    *,
+    effect: EffectKind = "write",
+    approval: bool | Callable[..., Any] | Approval = False,
+    allow: Callable[..., Any] | None = None,
+    undo: Callable[..., Any] | None = None,
+    timeout: float | None = defaults.TOOL_TIMEOUT,
+    name: str | None = None,
+) -> ToolDecorator: ...
+def tool(fn: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+    """Mark a function, sync or async, as one that touches the world. It is always awaited.
+
+    Args:
+        effect: A "write" is never run again on the runtime's own decision. An "idempotent" write is safe to repeat
+            with the same `ew.context().key`. A "read" is safe to repeat and to run in parallel.
+        approval: Whether a person must approve each call, or a predicate on the arguments that says so.
+        allow: Decides from the principal and the arguments whether the call may run.
+        undo: Compensates a finished call. It is given the tool's arguments by name, and its result.
+        timeout: Seconds.
+        name: What the model and the journal call it, if not the function's name.
+    """
+    return Tool(fn, **settings) if fn else lambda fn: Tool(fn, **settings)
