@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.models.model import Model
-from edgewise.runtime import driver
+from edgewise.runtime import control, driver
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.limits import NO_LIMITS, Limits, Meter
 from edgewise.runtime.run import Run
@@ -132,6 +132,10 @@ class Runnable(Generic[P, T]):
     async def resume(self, id: str) -> Run[T]:
         """Take up a run that this object started. Bare agents and closures can be resumed in no other way."""
         return await driver.resume(self, id)
+
+    async def cancel(self, id: str, *, by: str | None = None, even_if_done: bool = False) -> Run[T]:
+        """Stop a run that this object started, and undo its writes."""
+        return await control.stop_with(self, id, by, even_if_done)
 
     async def stream(self, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[Event[T]]:
         """Yield events as they happen. The last is "done" or "waiting"; a failure is raised.
