@@ -14,9 +14,9 @@ from edgewise._loop import PerLoop
 from edgewise.journal.owners import Owners
 from edgewise.journal.records import Record, decode, encode, now
 from edgewise.journal.sqlite_file import connect, explain
-from edgewise.journal.store import RunFilter, RunInfo
+from edgewise.journal.store import RunFilter, RunInfo, busy, fenced, not_found
 from edgewise.journal.syncer import Syncer, settle
-from edgewise.types.errors import RunBusy, RunNotFound, StoreError
+from edgewise.types.errors import StoreError
 from edgewise.types.messages import Message, Usage
 from edgewise.types.trace import Status
 
@@ -55,9 +55,6 @@ class SqliteLease:
         if self.failure:
             raise self.failure
 
-    async def cancelled(self) -> bool:
-        return bool(self.store.read("SELECT 1 FROM records WHERE run = ? AND once = 'cancel'", self.n))
-
     async def release(self, status: Status, usage: Usage, wake: int | None = None) -> bool:
         try:
             if self.failure:
@@ -65,7 +62,7 @@ class SqliteLease:
             with self.store.transaction() as db:
                 found = db.execute("SELECT posts FROM runs WHERE n = ? AND epoch = ?", (self.n, self.epoch)).fetchone()
                 if not found:
-                    raise _fenced()
+                    raise fenced()
                 posted: bool = found[0] != self.posts
                 db.executemany(APPEND, self.queued)
                 db.execute(
@@ -77,10 +74,6 @@ class SqliteLease:
             self.store.held.discard(self.n)
         await self.store.sync()
         return posted
-
-
-def _fenced() -> StoreError:
-    return StoreError("This process no longer owns the run: another has taken it over, or it was deleted.")
 
 
 class Group:
@@ -149,7 +142,7 @@ class SqliteStore:
                 if db.executemany(APPEND, rows).rowcount < len(rows):
                     for lease in leases:
                         if db.execute("SELECT epoch FROM runs WHERE n = ?", (lease.n,)).fetchone() != (lease.epoch,):
-                            lease.failure = _fenced()
+                            lease.failure = fenced()
         except sqlite3.Error as error:
             for lease in leases:
                 lease.failure = explain(error, self._path)
@@ -181,10 +174,10 @@ class SqliteStore:
     def _unowned(self, db: sqlite3.Connection, id: str) -> tuple[int, int, int]:
         found = db.execute("SELECT n, owner, epoch, posts FROM runs WHERE id = ?", (id,)).fetchone()
         if not found:
-            raise RunNotFound(f"There is no run {id!r} in this store. `edgewise runs` lists them.")
+            raise not_found(id)
         n, owner, epoch, posts = found
         if self._live(n, owner):
-            raise RunBusy(f"Run {id!r} is being driven by a live process. Wait for it, or cancel it.")
+            raise busy(id)
         return n, epoch, posts
 
     async def claim(self, id: str) -> SqliteLease:
@@ -206,6 +199,13 @@ class SqliteStore:
             )
         await self.sync()
         return True
+
+    async def cancelled(self) -> set[str]:
+        query = (
+            "SELECT id FROM runs JOIN records ON run = n AND once = 'cancel'"
+            " WHERE status != 'done' AND status = 'running' AND owner = ?"
+        )
+        return {id for (id,) in self.read(query, self._owners.me())}
 
     def _info(self, row: tuple[Any, ...]) -> RunInfo:
         n, owner, id, name, principal, status, created, updated, usage, wake = row

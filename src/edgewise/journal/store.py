@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from edgewise.journal.records import Record
+from edgewise.types.errors import RunBusy, RunNotFound, StoreError
 from edgewise.types.messages import Message, Usage
 from edgewise.types.trace import Status
 
@@ -33,6 +34,18 @@ class RunFilter(Struct, kw_only=True):
     before: str | None = None  # the id of the last run of the previous page
 
 
+def not_found(id: str) -> RunNotFound:
+    return RunNotFound(f"There is no run {id!r} in this store. `edgewise runs` lists them.")
+
+
+def busy(id: str) -> RunBusy:
+    return RunBusy(f"Run {id!r} is being driven by a live process. Wait for it, or cancel it.")
+
+
+def fenced() -> StoreError:
+    return StoreError("This process no longer owns the run: another has taken it over, or it was deleted.")
+
+
 class Lease(Protocol):
     """The right to append to one run. It dies with its process, and a later claim fences it out."""
 
@@ -41,9 +54,6 @@ class Lease(Protocol):
 
     async def commit(self, sync: bool = False) -> None:
         """Return once the queued records would survive the process, or with `sync` the machine."""
-
-    async def cancelled(self) -> bool:
-        """Whether a `CancelAsked` has been posted."""
 
     async def release(self, status: Status, usage: Usage, wake: int | None = None) -> bool:
         """Commit, sync and let go. True if a record was posted meanwhile, in which case "waiting" becomes "paused"."""
@@ -58,6 +68,9 @@ class Store(Protocol):
 
     async def post(self, id: str, once: str, record: Record) -> bool:
         """Append and sync without a lease, unless the run already has a record under `once`."""
+
+    async def cancelled(self) -> set[str]:
+        """The ids of the runs that this process holds and that have a record posted under "cancel"."""
 
     async def get(self, id: str) -> RunInfo | None: ...
 

@@ -85,6 +85,8 @@ class Fork:
 
     def _fail(self, index: int, error: Exception) -> None:
         self.results[index] = self.errors[index] = error
+        if self.group and (blame := self.group.run.blames.get(id(error))):
+            blame.task = None  # this task's next job must not count it as caught
         if self.keep_errors or self.first is not None:
             return
         self.first = index

@@ -10,7 +10,7 @@ from msgspec import Raw, json
 from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History, Inquiry
-from edgewise.journal.store import RunFilter, RunInfo
+from edgewise.journal.store import RunFilter, RunInfo, not_found
 from edgewise.runtime import driver, entries
 from edgewise.runtime.invoke import running_lock
 from edgewise.runtime.limits import to_seconds
@@ -31,7 +31,7 @@ async def get_run(id: str) -> Run[Any]:
     store = open_store()
     if info := await store.get(id):
         return Run.stored(id, info.status, await store.records(id))
-    raise errors.RunNotFound(f"There is no run {id!r} in this store. `edgewise runs` lists them.")
+    raise not_found(id)
 
 
 async def runs(
@@ -191,9 +191,7 @@ async def stop_with(target: "Runnable[..., Any] | None", id: str, by: str | None
     if run.status != "running" and has_undos(run) and target is None:
         raise no_code(run)
     await store.post(id, "cancel", r.CancelAsked("", r.now(), driver.owner_of(by)))
-    for live in WATCH.get().runs:
-        if live.id == id and live.store is store:
-            live.root.interrupt(cancellation(id))
+    WATCH.get().cancel(store, {id})
     while (run := await get_run(id)).status == "running":
         await asyncio.sleep(POLL)
     if is_over(run) and not (undo_done and run.status == "done"):

@@ -13,7 +13,7 @@ from msgspec import Raw, json
 from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History
-from edgewise.journal.store import Lease, Store
+from edgewise.journal.store import Lease, Store, not_found
 from edgewise.models.model import Model
 from edgewise.runtime import entries
 from edgewise.runtime.branch import Branch
@@ -88,7 +88,7 @@ async def start(target: "Runnable[..., T]", given: Any, hook: Hook | None = None
 async def _records(store: Store, id: str) -> list[r.Record]:
     if records := await store.records(id):
         return records
-    raise errors.RunNotFound(f"There is no run {id!r} in this store. `edgewise runs` lists them.")
+    raise not_found(id)
 
 
 def _is_over(records: list[r.Record], undo: bool) -> r.Ended | None:

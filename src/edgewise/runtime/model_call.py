@@ -16,7 +16,7 @@ from edgewise.runtime.failures import describe, to_failure
 from edgewise.runtime.limits import Meter
 from edgewise.runtime.state import Sink
 from edgewise.types import defaults
-from edgewise.types.errors import ContextOverflow, LimitExceeded, ModelError, UsageError
+from edgewise.types.errors import ContextOverflow, LimitExceeded, ModelError, ReplyLost, UsageError
 from edgewise.types.events import ModelCalled, Note, Reset, Text
 from edgewise.types.messages import Reply
 
@@ -74,6 +74,10 @@ async def call_model(
     request.on_text = turn.speaker(key)
     fallbacks, tries = model.fallback, 0
     try:
+        if turn.attempts >= defaults.ATTEMPTS:
+            raise ReplyLost(
+                "The process stopped during the last attempt that this turn may make. Resume the run again."
+            )
         while True:
             try:
                 return await _attempt(branch, key, model, request, input, bound(model), turn)

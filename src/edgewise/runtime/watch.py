@@ -5,6 +5,7 @@ from contextlib import suppress
 from contextvars import Context
 
 from edgewise._loop import PerLoop
+from edgewise.journal.store import Store
 from edgewise.runtime.scope import BY_DEFAULT, time_out
 from edgewise.runtime.state import RunState
 from edgewise.types import defaults
@@ -27,6 +28,11 @@ class Watch:
         if not self._pending:
             self._schedule()
 
+    def cancel(self, store: Store, ids: set[str]) -> None:
+        for run in self.runs:
+            if run.id in ids and run.store is store:
+                run.root.interrupt(cancellation(run.id))
+
     def _schedule(self) -> None:
         self._pending = asyncio.get_running_loop().call_later(PERIOD, self._wake, context=Context())
 
@@ -41,9 +47,9 @@ class Watch:
                         run.default_deadline += PERIOD
                     elif run.default_deadline <= run.loop.time() and not run.root.halt:
                         time_out(run.root, defaults.SECONDS, BY_DEFAULT)
-                with suppress(StoreError):  # the run meets it at its next commit
-                    if await run.lease.cancelled():
-                        run.root.interrupt(cancellation(run.id))
+            for store in {run.store for run in self.runs}:
+                with suppress(StoreError):  # its runs meet it at their next commit
+                    self.cancel(store, await store.cancelled())
         finally:
             self._schedule()
 
