@@ -1,0 +1,1 @@
+"""Trajectory evals, and comparisons of builds."""
