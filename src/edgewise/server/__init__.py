@@ -1,0 +1,1 @@
+"""Flows over HTTP. Needs the `server` extra."""
