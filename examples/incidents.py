@@ -6,6 +6,7 @@ A build is given an incident's `telemetry` and its alert. Only the code that mar
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal
 
 Metric = Literal["latency_p99", "error_rate", "request_rate", "db_pool"]
@@ -124,7 +125,7 @@ def _build(path: Sequence[str], healthy: Sequence[str], cause: str, alert: int, 
         }
     for service, callee in zip(path, healthy, strict=False):
         telemetry.logs[service].append(f"{_clock(alert - 1)} INFO calling {callee} took 14 ms")
-    for service, callee in zip(path, path[1:], strict=False):
+    for service, callee in pairwise(path):
         telemetry.logs[service].append(f"{at} ERROR upstream timeout calling {callee} after 3000 ms")
 
     event, error, moved = CAUSES[cause]
