@@ -126,6 +126,12 @@ class Model:
         url = self._base_url or os.environ.get(self._preset.url_variable, "")
         return not _UNCAPPED.search(f"{self.name} {url}".lower()) and _UNCAPPED_FIELDS.isdisjoint(self._extra)
 
+    @property
+    def address(self) -> tuple[str | None, int | None] | None:
+        """The host and the port of the model's server, once it has been called."""
+        endpoint: Endpoint | None = vars(self).get("_endpoint")
+        return endpoint.address if endpoint else None
+
     def overhead(self, setup: Setup) -> int:
         """The most input tokens billed beyond the bytes of the setup and the messages, and 32 for each message."""
         if self._preset is not None:

@@ -15,7 +15,7 @@ from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Lease, Store, not_found
 from edgewise.models.model import Model
-from edgewise.runtime import entries
+from edgewise.runtime import entries, observers
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.context import Principal
 from edgewise.runtime.failures import from_failure, is_masked, to_failure
@@ -148,7 +148,8 @@ async def _drive(
     watch = WATCH.get()
     watch.add(run)
     try:
-        ended, output, error = await _outcome(run, target, given)
+        work = _outcome(run, target, given)
+        ended, output, error = await (observers.active.run(run, target, given, work) if observers.active else work)
     except (asyncio.CancelledError, KeyboardInterrupt, SystemExit, Exception):
         with suppress(errors.StoreError):
             await lease.release("paused", run.usage)

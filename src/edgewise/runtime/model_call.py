@@ -10,6 +10,7 @@ from edgewise.journal.trace import usage_of
 from edgewise.models.model import Model
 from edgewise.models.provider import Request
 from edgewise.models.retry import backoff
+from edgewise.runtime import observers
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.budget import Reservation, exhausted, require_prices, reserve
 from edgewise.runtime.failures import describe, to_failure
@@ -128,7 +129,8 @@ async def _attempt(
     run.log(sent)
     try:
         await run.commit()
-        reply = await model.complete(request)
+        work = model.complete(request)
+        reply = await (observers.active.model(key, model, request, work) if observers.active else work)
         replied = _price(key, reply, model)
         run.log(replied)
     except BaseException as error:

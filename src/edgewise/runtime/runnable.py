@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.models.model import Model
-from edgewise.runtime import control, driver
+from edgewise.runtime import control, driver, observers
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.limits import NO_LIMITS, Limits, Meter
 from edgewise.runtime.run import Run
@@ -108,7 +108,8 @@ class Runnable(Generic[P, T]):
         return take_scope(parent, "agent" if self.kind in ("ask", "agent") else "flow", self.name)
 
     async def nested(self, branch: Branch, given: Any) -> T:
-        return await enter(branch, self.name, self.options, self.execute, given)
+        work = enter(branch, self.name, self.options, self.execute, given)
+        return await (observers.active.scope(branch, self, given, work) if observers.active else work)
 
     async def run(self, *args: P.args, **kwargs: P.kwargs) -> Run[T]:
         """Like a call, but a failure or a wait is reported in the `Run`, not raised."""

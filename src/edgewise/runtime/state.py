@@ -12,6 +12,7 @@ from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Lease, Store
 from edgewise.journal.trace import steps_of
+from edgewise.runtime import observers
 from edgewise.types.errors import EdgewiseError, LimitExceeded, StoreError
 from edgewise.types.events import Progress
 
@@ -84,6 +85,8 @@ class RunState:
     def log(self, record: r.Record) -> None:
         self.lease.append(record)
         self.records.append(record)
+        if observers.active:
+            observers.active.record(record)
 
     async def commit(self, sync: bool = False) -> None:
         try:

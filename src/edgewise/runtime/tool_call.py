@@ -7,6 +7,7 @@ from msgspec import Raw, json, structs
 
 from edgewise.journal import records as r
 from edgewise.journal.history import Recorded
+from edgewise.runtime import observers
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.budget import count_tool_call
 from edgewise.runtime.callbacks import fill, resolved
@@ -67,7 +68,8 @@ class ToolCaller:
                 count_tool_call(branch)
         except (errors.Denied, errors.LimitExceeded) as error:
             raise await self._failed(error, ran=False) from None
-        return await self._perform()
+        work = self._perform()
+        return await (observers.active.tool(self, work) if observers.active else work)
 
     async def _recover(self, step: Recorded) -> bytes | None:
         """The recorded result, or None if the call is to run now."""

@@ -49,6 +49,7 @@ class Endpoint:
         self._format, self._idle = format, idle
         self._url = base.with_path(base.path.rstrip("/").removesuffix(format.path) + format.path, keep_query=True)
         self._where = str(self._url.with_user(None).with_query(None))
+        self.address = base.host, base.port
         self._proxy = _proxy_for(base)
         self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "edgewise", **format.headers})
         if key:

@@ -1,0 +1,37 @@
+"""The hook through which `edgewise.otel` watches runs. While `active` is None, each hook is one test of it."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    from edgewise.journal.records import Ended, Record
+    from edgewise.models.model import Model
+    from edgewise.models.provider import Request
+    from edgewise.runtime.branch import Branch
+    from edgewise.runtime.runnable import Runnable
+    from edgewise.runtime.state import RunState
+    from edgewise.runtime.tool_call import ToolCaller
+    from edgewise.types.messages import Reply
+
+T = TypeVar("T")
+Outcome = tuple["Ended", T | None, Exception | None]
+
+
+class Observer(Protocol):
+    """Each method awaits `work` and passes on its outcome. Model and tool calls that replay never reach it."""
+
+    async def run(
+        self, run: "RunState", target: "Runnable[..., T]", given: Any, work: Awaitable[Outcome[T]]
+    ) -> Outcome[T]: ...
+
+    async def scope(self, branch: "Branch", target: "Runnable[..., T]", given: Any, work: Awaitable[T]) -> T: ...
+
+    async def model(self, key: str, model: "Model", request: "Request", work: Awaitable["Reply"]) -> "Reply": ...
+
+    async def tool(self, caller: "ToolCaller", work: Awaitable[bytes]) -> bytes: ...
+
+    def record(self, record: "Record") -> None:
+        """A record was added to the journal."""
+
+
+active: Observer | None = None
