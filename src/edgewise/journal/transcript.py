@@ -46,7 +46,7 @@ def is_usable(replied: r.Replied) -> bool:
     return replied.stop == "end" and bool(replied.message.calls or replied.message.text.strip())
 
 
-def _position(key: str) -> int:
+def position_of(key: str) -> int:
     return int(key.rpartition(".")[2].rstrip("'"))
 
 
@@ -66,36 +66,36 @@ def transcript(records: Iterable[r.Record], key: str = "", request: str | None =
                 messages = [*record.history, *record.prompt]
             case _ if not record.key or record.key.rpartition(".")[0] != key or record.key.startswith("undo:"):
                 pass
-            case r.Sent() if _position(record.key) in replies:
-                replies = {at: reply for at, reply in replies.items() if at < _position(record.key)}
+            case r.Sent() if position_of(record.key) in replies:
+                replies = {at: reply for at, reply in replies.items() if at < position_of(record.key)}
             case r.Replied():
-                replies[_position(record.key)] = record
+                replies[position_of(record.key)] = record
             case r.Began():
                 origins[record.key] = record.origin
             case r.Returned():
                 origin = origins.setdefault(record.key, record.origin)
-                feedback[origin, _position(record.key)] = show(bytes(record.value)), False
+                feedback[origin, position_of(record.key)] = show(bytes(record.value)), False
             case r.Failed() | r.Refused():
                 text = record.text if isinstance(record, r.Refused) else record.error.message
                 repeat = isinstance(record, r.Refused) and record.cause == "repeat"
-                feedback[origins.setdefault(record.key, record.origin), _position(record.key)] = text, not repeat
+                feedback[origins.setdefault(record.key, record.origin), position_of(record.key)] = text, not repeat
             case r.Noted():
                 notes[record.key, record.kind] = record
                 if (
                     record.kind in ("cut", "masked")
-                    and (at := (origins.get(record.key, ""), _position(record.key))) in feedback
+                    and (at := (origins.get(record.key, ""), position_of(record.key))) in feedback
                 ):
                     text, failed = feedback[at]
                     feedback[at] = cut(text, record.data) if record.kind == "cut" else record.data, failed
     view = 0, 0
-    last = None if request is None else _position(request)
-    by_position = sorted(notes.values(), key=lambda note: _position(note.key))
-    warnings = {_position(note.key): note.text for note in by_position if note.kind in ("warning", "best_effort")}
+    last = None if request is None else position_of(request)
+    by_position = sorted(notes.values(), key=lambda note: position_of(note.key))
+    warnings = {position_of(note.key): note.text for note in by_position if note.kind in ("warning", "best_effort")}
     for position in range(max([*replies, last or 0]) + 1):
         if position in warnings:
             messages.append(Message("user", warnings[position]))
         if position == last:
-            evictions = [note for note in by_position if note.kind == "evicted" and _position(note.key) <= position]
+            evictions = [note for note in by_position if note.kind == "evicted" and position_of(note.key) <= position]
             view = evictions[-1].data if evictions else view
             break
         if replied := replies.get(position):
