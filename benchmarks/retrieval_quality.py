@@ -1,0 +1,91 @@
+"""How often search finds the right file in real repositories, and whether its confidence is honest.
+
+    python benchmarks/retrieval_quality.py FOLDER [--split fit]
+
+FOLDER holds a checkout of each repository in retrieval_questions.toml, under its short name and at its commit.
+"""
+
+import argparse
+import asyncio
+import tomllib
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean
+
+from edgewise.retrieval import Index, Results
+from edgewise.retrieval.chunking import Chunk
+
+
+@dataclass(frozen=True)
+class Case:
+    """A question. One with no `files` cannot be answered from its repository."""
+
+    repo: str
+    question: str
+    files: tuple[str, ...] = ()
+    anchors: tuple[str, ...] = ()
+
+    def answered_in(self, chunk: Chunk) -> bool:
+        text = " ".join([chunk.text, *chunk.symbols])
+        return chunk.path in self.files and any(anchor in text for anchor in self.anchors)
+
+
+def cases(folder: Path, split: str) -> dict[str, list[Case]]:
+    found = {}
+    for name, repo in tomllib.loads(Path(__file__).with_name("retrieval_questions.toml").read_text()).items():
+        if repo["split"] != split:
+            continue
+        if not (folder / name).is_dir():
+            raise SystemExit(f"Check out {repo['github']} from GitHub, at {repo['commit']}, as {folder / name}.")
+        found[name] = [Case(name, text, tuple(files), tuple(anchors)) for text, files, anchors in repo["answerable"]]
+        found[name] += [Case(name, text) for text in repo["unanswerable"]]
+    return found
+
+
+def reciprocal_rank(case: Case, results: Results) -> float:
+    return next((1 / rank for rank, hit in enumerate(results.hits, 1) if hit.path in case.files), 0)
+
+
+def report_recall(name: str, runs: list[tuple[Case, Results]]) -> None:
+    runs = [(case, results) for case, results in runs if case.files]
+    ranks = [reciprocal_rank(*run) for run in runs]
+    lines = sum(any(map(case.answered_in, results.hits)) for case, results in runs)
+    files = sum(map(bool, ranks))
+    print(f"{name:10} right file {files}/{len(runs)}, right lines {lines}/{len(runs)}, MRR {fmean(ranks):.2f}")
+
+
+def report_calibration(rows: list[tuple[float, bool, bool]]) -> None:
+    """Each row is a confidence, whether the answer was found, and whether there was one."""
+    error = 0.0
+    for low, high in pairwise((0, 0.25, 0.5, 0.65, 0.85, 1.01)):
+        if inside := [row for row in rows if low <= row[0] < high]:
+            said, found = fmean(row[0] for row in inside), fmean(row[1] for row in inside)
+            error += abs(said - found) * len(inside) / len(rows)
+            print(f"  {low:.2f} to {min(high, 1):.2f}: {len(inside):3} questions, said {said:.2f}, found {found:.2f}")
+    print(f"  calibration error {error:.3f}, Brier score {fmean((said - found) ** 2 for said, found, _ in rows):.3f}")
+    passed = [row for row in rows if row[0] >= 0.75]
+    right, unanswerable = sum(row[1] for row in passed), sum(not row[2] for row in passed)
+    print(
+        f"  at 0.75 or more: {len(passed)} questions; {right} of the {sum(row[1] for row in rows)} found, "
+        f"{unanswerable} of the {sum(not row[2] for row in rows)} unanswerable"
+    )
+
+
+async def main(folder: Path, split: str) -> None:
+    everything = []
+    for name, questions in cases(folder, split).items():
+        async with Index(folder / name) as index:
+            await index.update()
+            runs = [(case, await index.search(case.question, update=False)) for case in questions]
+        report_recall(name, runs)
+        everything += runs
+    report_recall("all", everything)
+    report_calibration([(r.confidence, reciprocal_rank(case, r) > 0, bool(case.files)) for case, r in everything])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--split", choices=["held-out", "fit"], default="held-out")
+    asyncio.run(main(**vars(parser.parse_args())))

@@ -1,0 +1,98 @@
+"""Query time over 100,000 chunks, and the time to re-index 5,000 unchanged files.
+
+    python benchmarks/retrieval_speed.py SOURCES WORK [--store postgresql://...]
+
+SOURCES is a folder of real code, such as the one that retrieval_quality.py reads. Its files are copied into WORK, as
+many times as it takes. To save half an hour of embedding, each distinct text is embedded once and kept in WORK, and a
+copy gets that vector plus noise. Questions go through the real model every time, inside the timing.
+"""
+
+import argparse
+import asyncio
+import hashlib
+import itertools
+import sqlite3
+import statistics
+import time
+import tomllib
+from pathlib import Path
+
+import numpy as np
+
+from edgewise.retrieval import Index, LocalEmbedder, Repository
+from edgewise.retrieval.chunking import chunk_file
+
+NOISE = 0.03  # For each dimension. A copy then has a cosine of 0.86 with its original.
+
+
+class CopyEmbedder(LocalEmbedder):
+    def __init__(self, cache: Path) -> None:
+        super().__init__()
+        self.cache = sqlite3.connect(cache)
+        self.cache.execute("CREATE TABLE IF NOT EXISTS vectors (digest BLOB PRIMARY KEY, vector BLOB)")
+        self.random = np.random.default_rng(0)
+
+    async def embed(self, texts, *, query=False):
+        if query:
+            return await super().embed(texts, query=True)
+        with self.cache:
+            rows = np.array([await self.remembered(text) for text in texts])
+        return rows + self.random.normal(0, NOISE, rows.shape)
+
+    async def remembered(self, text):
+        digest = hashlib.sha256(text.encode()).digest()
+        if row := self.cache.execute("SELECT vector FROM vectors WHERE digest = ?", [digest]).fetchone():
+            return np.frombuffer(row[0], np.float32)
+        (vector,) = await super().embed([text])
+        self.cache.execute("INSERT INTO vectors VALUES (?, ?)", [digest, vector.tobytes()])
+        return vector
+
+
+def fill(sources: list[Path], target: Path, enough) -> Path:
+    """Copy files, round and round, until `enough(files, chunks)`."""
+    texts = [(f"{repo.name}/{path}", text) for repo in sources for path, text in Repository(repo).texts()]
+    files = chunks = 0
+    for n, (path, text) in enumerate(itertools.cycle(texts)):
+        if enough(files, chunks):
+            break
+        file = target / str(n // len(texts)) / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        files, chunks = files + 1, chunks + len(chunk_file(path, text))
+    print(f"{target.name}: {files:,} files, {chunks:,} chunks")
+    return target
+
+
+async def main(sources: Path, work: Path, store: str | None) -> None:
+    sets = tomllib.loads(Path(__file__).with_name("retrieval_questions.toml").read_text())
+    repos = [sources / name for name in sets if (sources / name).is_dir()]
+    questions = [row[0] for repo in sets.values() for row in repo["answerable"]]
+    work.mkdir(parents=True, exist_ok=True)
+    options = {"store": store or work / "index", "embedder": CopyEmbedder(work / "vectors.db")}
+
+    async with Index(fill(repos, work / "large", lambda _, chunks: chunks >= 100_000), **options) as index:
+        await index.update()
+        await index.close()
+        times = []
+        for question in ["the first", *questions]:
+            start = time.perf_counter()
+            await index.search(question, update=False)
+            times.append((time.perf_counter() - start) * 1000)
+    cuts = statistics.quantiles(times[1:], n=100)
+    print(f"query: median {cuts[49]:.1f} ms, p95 {cuts[94]:.1f}, p99 {cuts[98]:.1f}; the first took {times[0]:.0f}")
+
+    repo, times = fill(repos, work / "wide", lambda files, _: files >= 5000), []
+    for _ in range(6):
+        start = time.perf_counter()
+        async with Index(repo, **options) as index:
+            update = await index.update()
+        times.append(time.perf_counter() - start)
+    print(f"re-index of {update.unchanged:,} unchanged files: median {statistics.median(times[1:]):.2f} s")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--store")
+    asyncio.run(main(**vars(parser.parse_args())))

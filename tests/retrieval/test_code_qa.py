@@ -1,0 +1,142 @@
+"""Both builds of the code assistant. The model is scripted, and retrieval is real unless a test says otherwise."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import edgewise as ew
+from edgewise.retrieval import Index
+from edgewise.testing import FunctionModel, ScriptedModel, call
+from tests.retrieval.support import CIRCULAR, HashEmbedder, write
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+QUESTION = "How is a login password checked against its hash?"
+
+
+@pytest.fixture(autouse=True)
+def qa(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setenv("EDGEWISE_STORE", str(tmp_path / "runs.db"))
+    monkeypatch.delenv("CODE_QA_ROOT", raising=False)
+    monkeypatch.delitem(sys.modules, "edgewise.server", raising=False)
+    return importlib.import_module("code_qa")
+
+
+@pytest.fixture
+def open_loop(qa):
+    return importlib.import_module("code_qa_open_loop")
+
+
+@pytest.fixture
+def confidence(qa, monkeypatch):
+    """Swaps in a quick embedder, under which every search has the confidence given."""
+
+    def set_to(chance):
+        calibration = None if chance is None else lambda signals: chance
+        monkeypatch.setattr(qa, "index_of", lambda repo: Index(repo, embedder=HashEmbedder(), calibration=calibration))
+
+    return set_to
+
+
+def finding(path="shop/passwords.py", start=5, end=8):
+    return {"answer": "With scrypt.", "citations": [{"path": path, "start_line": start, "end_line": end}]}
+
+
+@pytest.mark.real_model
+async def test_search_indexes_first_and_gives_places(qa, shop):
+    places = await qa.search(str(shop), QUESTION)
+    assert places[0].model_dump() == {"path": "shop/passwords.py", "start_line": 1, "end_line": 8} | {
+        "score": max(place.score for place in places)
+    }
+
+
+@pytest.mark.real_model
+async def test_a_clear_question_takes_two_calls_and_one_with_no_answer_goes_to_review(qa, shop):
+    model = ScriptedModel(["code_analysis", finding(), "code_analysis"])
+    reply = await qa.answer.using(model=model)(str(shop), QUESTION)
+    assert (reply.answer, reply.answered_by, len(model.requests)) == ("With scrypt.", "model", 2)
+    assert "5 def verify_password" in model.requests[1].messages[-1].text
+    run = await qa.answer.using(model=model).run(str(shop), "Where is the video stream transcoded?")
+    assert (run.status, run.usage.calls) == ("waiting", 1)
+
+
+@pytest.mark.parametrize(("chance", "status"), [(0.75, "done"), (0.749, "waiting"), (None, "waiting")])
+async def test_the_threshold(qa, shop, confidence, chance, status):
+    confidence(chance)
+    run = await qa.answer.using(model=ScriptedModel(["code_analysis", finding()])).run(str(shop), QUESTION)
+    assert run.status == status
+
+
+@pytest.mark.parametrize("wrong", [finding("shop/other.py"), finding(end=9), finding(start=8, end=5), finding(start=0)])
+async def test_a_stray_citation_is_repaired_or_reviewed_and_never_returned(qa, shop, confidence, wrong):
+    confidence(0.9)
+    reply = await qa.answer.using(model=ScriptedModel(["code_analysis", wrong, finding()]))(str(shop), QUESTION)
+    assert [cited.model_dump() for cited in reply.citations] == finding()["citations"]
+    run = await qa.answer.using(model=ScriptedModel(["code_analysis", *[wrong] * 9])).run(str(shop), QUESTION)
+    assert (run.status, run.usage.calls) == ("waiting", 5)
+
+
+async def test_a_summary_is_one_call_after_the_plan_and_builds_no_index(qa, shop):
+    model = ScriptedModel(["summary", "A shop."])
+    reply = await qa.answer.using(model=model)(str(shop), "What is this project?")
+    assert (reply.route, reply.answer) == ("summary", "A shop.")
+    assert "small web shop" in model.requests[1].messages[-1].text
+    assert not os.path.exists(os.environ["EDGEWISE_INDEX"])
+
+
+async def test_a_summary_needs_no_readable_readme(qa, shop):
+    write(shop, {"README.md": b"\0"})
+    reply = await qa.answer.using(model=ScriptedModel(["summary", "A shop."]))(str(shop), "What is this project?")
+    assert reply.answer == "A shop."
+
+
+async def test_an_unknown_request_is_answered_by_a_person(qa, shop):
+    flow = qa.answer.using(model=ScriptedModel(["unknown"]))
+    run = await flow.run(str(shop), "Make it better")
+    await ew.answer(run.questions[0].id, "Which part?")
+    reply = (await flow.resume(run.id)).output
+    assert (reply.route, reply.answer, reply.answered_by) == ("unknown", "Which part?", "person")
+
+
+@pytest.mark.parametrize(
+    ("repo", "question", "field"),
+    [(name, "x", "repo") for name in ("", "absent", "README.md", "..", "out", ".git", "a\0")]
+    + [(".", text, "question") for text in (" ", "x" * 2001, None)],
+)
+async def test_a_bad_request_names_its_field_before_any_call(qa, shop, monkeypatch, repo, question, field):
+    monkeypatch.setenv("CODE_QA_ROOT", str(write(shop, {".git/config": "x"})))
+    (shop / "out").symlink_to(shop.parent)
+    with pytest.raises(ew.InvalidArguments) as caught:
+        await qa.answer.using(model=ScriptedModel([]))(repo, question)
+    assert list(caught.value.fields) == [field]
+
+
+async def test_the_open_loop_has_working_tools_that_stay_in_the_repository(open_loop, shop, tmp_path, confidence):
+    write(tmp_path, {"private.txt": "hunter2", "shop/.env": "hunter2"})
+    (shop / "link.txt").symlink_to(tmp_path / "private.txt")
+    steps = {
+        "shop/invoices.py": call("list_files", folder="shop"),
+        "5 def verify_password": call("read_file", path="shop/passwords.py", start_line=5),
+        "web/retry.ts:8:": call("grep", text="SETTIMEOUT("),
+        "2-11: function retryWithBackoff": call("list_symbols", path="web/retry.ts"),
+        "shop/invoices.py:1-3: function": call("find_definition", name="invoice_total"),
+        "tests/test_invoices.py:2:": call("find_references", name="invoice_total"),
+    }
+    escapes = ["../private.txt", str(tmp_path / "private.txt"), "link.txt", ".env"]
+    probes = [*(call("read_file", path=path) for path in escapes), call("grep", text="hunter")]
+    model = ScriptedModel([list(steps.values()), probes, finding(end=99), finding()])
+    reply = await open_loop.answer.using(model=model)(str(shop), QUESTION)
+    results = [message.text for message in model.requests[-1].messages if message.role == "tool"]
+    assert [expected for expected, result in zip(steps, results, strict=False) if expected in result] == list(steps)
+    assert len(results) == 11 and "hunter2" not in "".join(results)
+    assert reply.citations[0].end_line == 8
+
+
+async def test_circular_types_keep_the_open_loop_going_until_a_limit_stops_it(open_loop, tmp_path):
+    names = ["User", "Team", "Org"]
+    model = FunctionModel(lambda request: call("find_definition", name=names[len(request.messages) // 2 % 3]))
+    with pytest.raises(ew.LimitExceeded):
+        await open_loop.answer.using(model=model)(str(write(tmp_path / "loop", CIRCULAR)), "What does User hold?")
