@@ -9,7 +9,7 @@ from edgewise.agent.rule import Rule
 from edgewise.runtime.branch import CURRENT
 from edgewise.runtime.function import Function
 from edgewise.runtime.runnable import Runnable
-from edgewise.runtime.tool import Tool
+from edgewise.runtime.tool import Tool, ToolSource
 from edgewise.types.errors import LimitExceeded, ToolError, UsageError
 from edgewise.types.messages import ToolSpec
 
@@ -42,7 +42,22 @@ def _legal(name: str) -> str:
 
 
 class Toolbox:
-    def __init__(self, given: Sequence[Callable[..., Any]], rules: Sequence[Rule]) -> None:
+    def __init__(self, given: Sequence[Callable[..., Any] | ToolSource], rules: Sequence[Rule]) -> None:
+        self._given, self._rules = tuple(given), rules
+        self.loaded = not any(isinstance(each, ToolSource) for each in self._given)
+        self._index([each for each in self._given if callable(each)])
+
+    async def load(self) -> None:
+        """Ask each source for its tools. One that is also given by itself is offered once, as it was given."""
+        found: list[Callable[..., Any]] = []
+        single = {each.origin for each in self._given if isinstance(each, Tool) and each.origin}
+        for each in self._given:
+            tools = await each.load() if isinstance(each, ToolSource) else ()
+            found += [each] if callable(each) else [tool for tool in tools if tool.origin not in single]
+        self._index(found, complete=True)
+        self.loaded = True
+
+    def _index(self, given: Sequence[Callable[..., Any]], complete: bool = False) -> None:
         tools = [t if isinstance(t, Tool) else Delegate(t) if isinstance(t, Runnable) else Tool(t) for t in given]
         names = [tool.name for tool in tools]
         if twice := {name for name in names if names.count(name) > 1}:
@@ -56,10 +71,10 @@ class Toolbox:
             self.offered[name] = tool
         self.by_name |= self.offered
         self.rules: dict[str | None, list[Rule]] = {}
-        for rule in rules:
+        for rule in self._rules:
             if not isinstance(rule, Rule):
                 raise UsageError(f"rules= takes what the functions of ew.rules return, not {rule!r}.")
-            for missing in {rule.tool, *rule.needs} - {None, *names}:
+            for missing in {rule.tool, *rule.needs} - {None, *names} if complete or self.loaded else ():
                 raise UsageError(f"{rule} names {missing}, which is not among the tools: {', '.join(names) or 'none'}.")
             self.rules.setdefault(rule.tool, []).append(rule)
 

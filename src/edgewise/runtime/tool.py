@@ -1,7 +1,8 @@
 """`@ew.tool`: a function that touches the world."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -35,6 +36,7 @@ class Tool(Function[P, T]):
     """Await it from code, or give it to an agent: the validation, policy and journal are the same."""
 
     kind = "tool"
+    origin: "tuple[ToolSource, str] | None" = None  # where it comes from, and its name there
 
     def __init__(
         self,
@@ -73,10 +75,22 @@ class Tool(Function[P, T]):
         result: T = await ToolCaller(branch, self, self.parameters.bind(args, kwargs)).from_code()
         return result
 
+    async def with_defaults(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as a policy sees them. Validation has already filled in those of a Python function."""
+        return values
+
     async def execute(self, branch: Branch, given: dict[str, Any]) -> T:
         announce(branch, "flow", self.name)
         result: T = await ToolCaller(branch, self, given).from_code()
         return result
+
+
+class ToolSource(ABC):
+    """Tools whose schemas are only known once something is asked, such as an MCP server. It goes in `tools=[...]`."""
+
+    @abstractmethod
+    async def load(self) -> Sequence[Tool[..., Any]]:
+        """The tools, ready to be offered to a model. Raises `ToolUnavailable`."""
 
 
 def as_tool(fn: Callable[..., Any]) -> Tool[..., Any]:

@@ -66,7 +66,7 @@ class ToolCaller:
             branch.admit()
             if not self.began and not self.key.startswith("undo:"):
                 count_tool_call(branch)
-        except (errors.Denied, errors.LimitExceeded) as error:
+        except (errors.ToolFailed, errors.LimitExceeded) as error:
             raise await self._failed(error, ran=False) from None
         work = self._perform()
         return await (observers.active.tool(self, work) if observers.active else work)
@@ -93,27 +93,23 @@ class ToolCaller:
         tool, branch = self.tool, self.branch
         token = CURRENT.set(branch.child(self.key))
         try:
-            principal = branch.scope.principal
+            principal, values = branch.scope.principal, await tool.with_defaults(self.values)
             if tool.allow:
                 # `principal` is always the real one, even if the tool has an argument of that name.
-                given = fill(tool.allow, self.values | {"principal": principal}, *self._unnamed(tool.allow))
+                given = fill(tool.allow, values | {"principal": principal}, *self._unnamed(tool.allow, values))
                 if not await resolved(tool.allow(**given)):
                     raise self._denied("is not allowed for this user with these arguments")
             needed = tool.approval
-            if (
-                needed
-                and needed.when
-                and not await resolved(needed.when(**fill(needed.when, self.values, self.values)))
-            ):
+            if needed and needed.when and not await resolved(needed.when(**fill(needed.when, values, values))):
                 needed = None
         finally:
             CURRENT.reset(token)
         if needed or (self.step and "approval" in self.step.inquiries):
             await self._approve(needed)
 
-    def _unnamed(self, allow: Any) -> tuple[Any, ...]:
+    def _unnamed(self, allow: Any, values: dict[str, Any]) -> tuple[Any, ...]:
         named = "principal" in inspect.signature(allow).parameters
-        return (self.values,) if named else (self.branch.scope.principal, self.values)
+        return (values,) if named else (self.branch.scope.principal, values)
 
     async def _approve(self, terms: "Approval | None") -> None:
         asked = r.Asked(self.key, r.now(), "", "approval", Raw(self.args), {"type": "boolean"}, self.tool.name)
@@ -164,10 +160,10 @@ class ToolCaller:
         tool, run = self.tool, self.branch.run
         detail, reason = describe(error, self.values, self.branch.scope.deps), "exception"
         if isinstance(error, errors.ToolError):
-            reason = "error"
+            reason = "unavailable" if isinstance(error, errors.ToolUnavailable) else "error"
         elif isinstance(error, TimedOut):
             detail, reason = f"it did not finish in {tool.timeout:g} s", "timeout"
-        if tool.effect == "write" and reason != "error" and not self.key.startswith("undo:"):
+        if tool.effect == "write" and not isinstance(error, errors.ToolError) and not self.key.startswith("undo:"):
             if isinstance(error, TimedOut) and error.thread:
                 await hold_while_running(run.store, running_lock(run.id, self.key), error.thread)
             self.step = None  # an earlier answer was about an earlier attempt

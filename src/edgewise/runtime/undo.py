@@ -20,7 +20,7 @@ def undoable(history: History) -> list[Recorded]:
 
 def _did_nothing(step: Recorded) -> bool:
     if isinstance(step.outcome, r.Failed):
-        return step.outcome.error.details.get("reason") == "error"
+        return step.outcome.error.details.get("reason") in ("error", "unavailable")
     return step.outcome is None and not step.running
 
 

@@ -22,6 +22,7 @@ EdgewiseError
 │   ├── Truncated
 │   └── InvalidOutput
 ├── ToolError               raised by a tool: nothing happened
+│   └── ToolUnavailable
 ├── ToolFailed              seen by the code that called the tool
 │   └── Denied
 ├── RuleBroken
@@ -159,11 +160,15 @@ class ToolError(EdgewiseError):
     """Raise this in a tool to say that nothing happened. The model is shown the message."""
 
 
+class ToolUnavailable(ToolError):
+    """Nothing happened, because a service could not be reached. The run stays resumable, and undoes nothing."""
+
+
 class ToolFailed(EdgewiseError):
     """A tool call failed. `reason` is "error" for a `ToolError` and "exception" for anything else that it raised."""
 
     tool: str
-    reason: Literal["error", "exception", "timeout", "denied"]
+    reason: Literal["error", "exception", "timeout", "denied", "unavailable"]
 
 
 class Denied(ToolFailed):
@@ -209,3 +214,7 @@ class ReplayMismatch(EdgewiseError):
 
 class StoreError(EdgewiseError):
     """The journal could not be read or written."""
+
+
+def missing_extra(feature: str, package: str | None, extra: str) -> UsageError:
+    return UsageError(f'{feature} needs the package {package}. In a clone of edgewise, run: pip install ".[{extra}]"')

@@ -71,6 +71,8 @@ def _rewrite(schema: Schema, change: Callable[[Schema], Schema]) -> Schema:
 
 def _standard_node(node: Schema) -> Schema:
     node.pop("$schema", None)
+    if not isinstance(node.get("required", []), list):  # draft 3 put a flag on the property itself
+        del node["required"]
     if "type" in node:
         given = node["type"] if isinstance(node["type"], list) else [node["type"]]
         names = [_TYPES.get(str(name).lower()) for name in given]
@@ -80,6 +82,9 @@ def _standard_node(node: Schema) -> Schema:
             node["type"] = names if len(names) > 1 else names[0]
         if "array" in names:
             node.setdefault("items", {})  # OpenAI and Gemini refuse an array without it
+        values = node.get("enum")
+        if names == ["array"] and values and isinstance(node["items"], dict) and not isinstance(values[0], list):
+            node["items"] = {"enum": node.pop("enum"), **node["items"]}  # as written, no array could match
     return node
 
 
