@@ -1,0 +1,102 @@
+"""Put a function's label and bill into the form that is reported."""
+
+import math
+
+from edgewise.check.cost import Cost, Term
+from edgewise.check.labels import Choice, Facts
+from edgewise.check.results import Item, Line, Total
+from edgewise.check.source import Site
+from edgewise.check.steps import UNKNOWN, Action, Unresolved
+
+QUESTIONS = {
+    "code": [],
+    "chain": [
+        "If it is run again, is each write safe to repeat?",
+        "If it fails part-way, what has been done, and who finishes or undoes it?",
+        "What happens when the model gives a value that nobody expected?",
+    ],
+    "router": [
+        "Is there a route for input that fits none of the others?",
+        "What does the wrong route cost, and can it be undone?",
+        "Does any route lead back to the choice? That would make it an agent.",
+    ],
+    "agent": [
+        "What is the cap, and is it in the code?",
+        "What does the caller get when the cap is reached?",
+        "Is the worst cost acceptable at the volume that you expect?",
+    ],
+}
+
+
+def line(site: Site, note: str) -> Line:
+    return Line(site.source.shown, site.line, site.text[:200], note)
+
+
+def reasons(facts: Facts, origins: dict[int, Site]) -> list[Line]:
+    """The lines that give a function its label. The one that moves it furthest toward agent is last."""
+    if facts.ask is None:
+        return []
+    choice: Choice | None = facts.cycle.choice if facts.cycle else facts.choice
+    if choice is None:
+        found = [line(facts.ask, "calls a model, whose output is only data")]
+    elif facts.cycle and facts.cycle.site == choice.site == origins.get(max(choice.taint)):
+        found = []
+    else:
+        found = [line(origins.get(max(choice.taint), facts.ask), "calls a model")]
+        if not facts.cycle or choice.site != facts.cycle.site:
+            found.append(line(choice.site, "its output picks what runs next"))
+    if facts.cycle:
+        cap = "under a cap" if facts.cycle.capped else "with no cap"
+        found.append(line(facts.cycle.site, f"a loop in which the model {facts.cycle.why}, {cap}"))
+    elif facts.fan_out:
+        found.insert(-1 if choice else 1, line(facts.fan_out, "fans out over a list that the model wrote, with no cap"))
+    return found
+
+
+def unknown(facts: Facts) -> list[Line]:
+    found = []
+    for step in (facts.unresolved, facts.assumed):
+        if isinstance(step, Unresolved | Action):
+            found.append(line(step.site, f"{step.name or 'a call'} cannot be resolved, and may call a model"))
+    return found
+
+
+def whole(number: float) -> int | None:
+    return math.ceil(number) if number < UNKNOWN else None
+
+
+def usd(amount: float) -> float | None:
+    return round(float(amount), 10) if amount < UNKNOWN else None
+
+
+def most(cost: Cost, runs: int) -> Total:
+    total = cost.total
+    return Total(
+        whole(total.calls * runs), whole(total.input * runs), whole(total.output * runs), usd(total.usd * runs)
+    )
+
+
+def least(cost: Cost, runs: int) -> Total:
+    """Nothing holds a call to more than a token each way."""
+    calls = whole(min(cost.least, cost.total.calls) * runs)
+    return Total(calls, calls, calls, usd(min(cost.least_usd, cost.total.usd) * runs))
+
+
+def items(cost: Cost) -> list[Item]:
+    return [_item(term) for term in cost.terms]
+
+
+def _item(term: Term) -> Item:
+    return Item(
+        term.site.source.shown,
+        term.site.line,
+        term.name,
+        term.kind,
+        whole(term.count_),
+        whole(term.input),
+        whole(term.output),
+        term.model,
+        usd(term.input_rate),
+        usd(term.output_rate),
+        usd(term.input_usd + term.output_usd),
+    )

@@ -1,0 +1,396 @@
+"""Read calls: find what may be called, and read the project's own functions in place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import partial
+
+from edgewise.check import names, sdks
+from edgewise.check.reader import annotations, definitions, expressions, graphs, library, native, objects, statements
+from edgewise.check.reader.frame import Frame, dotted
+from edgewise.check.reader.values import (
+    ANY,
+    NONE,
+    NOTHING,
+    Args,
+    Class,
+    Function,
+    Grade,
+    Native,
+    Obj,
+    Partial,
+    Ref,
+    Value,
+    join,
+    join_all,
+    refer,
+    union,
+)
+from edgewise.check.steps import UNKNOWN, Action, Call, Exit, Loop, Unresolved
+
+# Past these a callee's summary stands in for it. That is still sound, and it keeps the work linear.
+MAX_STATEMENTS = 6000  # read for one entry point
+MAX_DEPTH = 14
+MAX_HEIGHT = 7  # calls between a callee and its model call
+HELPER_DEPTH = 3  # calls in a row into code that reaches no model
+MAX_IMPLEMENTATIONS = 6
+
+
+def read(f: Frame, node: ast.Call) -> Value:
+    if not isinstance(node.func, ast.Attribute):
+        callee = expressions.read(f, node.func)
+        return invoke(f, callee, _arguments(f, node))
+    if isinstance(node.func.value, ast.Call) and dotted(node.func.value.func) == "super":
+        return _super(f, node.func.attr, _arguments(f, node))
+    owner = expressions.read(f, node.func.value)
+    args = _arguments(f, node)
+    if not owner.refs and (node.func.attr in names.ADDS_MANY or names.ADDS_ONE.match(node.func.attr)):
+        objects.touch(f, node.func.value, owner, args.values)
+    return method(f, owner, node.func.attr, args)
+
+
+def _arguments(f: Frame, node: ast.Call) -> Args:
+    args = Args(node)
+    for part in node.args:
+        if isinstance(part, ast.Starred):
+            value = expressions.read(f, part.value)
+            if (
+                args.spread is None
+                and not value.open
+                and len(value.objects) == 1
+                and value.objects[0].elements is not None
+            ):
+                args.positional += objects.members(f, value)
+            else:
+                args.spread, args.starred = join(args.spread or NOTHING, objects.element(f, value)), value
+        elif args.spread is None:
+            args.positional.append(expressions.read(f, part))
+        else:
+            args.spread = join(args.spread, expressions.read(f, part))
+    for keyword in node.keywords:
+        value = expressions.read(f, keyword.value)
+        if keyword.arg:
+            args.named[keyword.arg] = value
+            continue
+        objects.copy_into(f, made := f.new("dict"), value)
+        args.named |= {name: field for name, field in made.fields.items() if name.isidentifier()}
+        if made.items is not NOTHING or any(obj.changed for obj in value.objects):
+            args.spread = join(args.spread or ANY, made.items)
+    return args
+
+
+def written(args: Args) -> str:
+    """The name by which the source makes this call."""
+    return dotted(args.node.func) if isinstance(args.node, ast.Call) else ""
+
+
+def invoke(f: Frame, callee: Value, args: Args) -> Value:
+    """Call a value. If model output selected it, that is the model's choice."""
+    options = [(title(ref), partial(_call, f, ref, args)) for ref in callee.refs]
+    if not options or (callee.open and not callee.objects):
+        options.append(("other", partial(_call, f, f.new("opaque", written(args)), args)))
+    return _one_of(f, args, callee, options, picks=bool(f.own(callee.taint)))
+
+
+def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
+    plain = name in names.DATA_METHODS or name in names.ADDS_MANY or bool(names.ADDS_ONE.match(name))
+    options = []
+    data: list[Ref] = []
+    for ref in owner.refs:
+        if _is_data(ref, name, plain):
+            data.append(ref)
+        else:
+            options.append((title(ref), partial(_method, f, ref, owner, name, args)))
+    if data or (plain and not owner.refs):
+        value = owner.copy()
+        value.refs = tuple(data)
+        options.append((name, partial(objects.data_method, f, value, name, args)))
+    elif not options:
+        stand_in = f.new("opaque", written(args).rpartition(".")[0])
+        options.append((name, partial(_method, f, stand_in, owner, name, args)))
+    picks = owner.grade == Grade.CHOSEN and not plain and bool(f.own(owner.taint))
+    return _one_of(f, args, owner if picks or len(options) > 1 else ANY, options, picks)
+
+
+def _is_data(ref: Ref, name: str, plain: bool) -> bool:
+    if not isinstance(ref, Obj):
+        return isinstance(ref, Class) and plain and not definitions.member(definitions.lineage(ref), name)
+    if ref.kind in ("list", "dict"):
+        return True
+    if not plain or (name in ref.fields and not objects.is_unknown(ref.fields[name])):
+        return False
+    if ref.cls:
+        return not definitions.member(definitions.lineage(ref.cls), name)
+    if ref.kind == "opaque" or "session_state" in ref.path:
+        return True
+    # `requests.get`, `os.path.join` and `graph.add_edge` only share a name with a method of data.
+    return ref.born != 0 and not names.IO.match(f"{ref.path}.{name}")
+
+
+def _one_of(f: Frame, args: Args, chooser: Value, options: list[tuple[str, Callable[[], Value]]], picks: bool) -> Value:
+    if len(options) == 1 and not picks:
+        return options[0][1]()
+    results: list[Value] = []
+    arms = [(name, lambda call=call: results.append(call())) for name, call in options]
+    statements.branch(f, args.node, chooser, arms, picks)
+    return join_all(results).tainted(f.own(chooser.taint))
+
+
+def title(ref: Ref) -> str:
+    if isinstance(ref, Function | Native):
+        return ref.name
+    if isinstance(ref, Partial):
+        return " or ".join(map(title, ref.target.refs))
+    return ref.node.name if isinstance(ref, Class) else ref.path if isinstance(ref, Obj) else "other"
+
+
+def _method(f: Frame, ref: Ref, owner: Value, name: str, args: Args) -> Value:
+    if isinstance(ref, Native):
+        return native.method(f, ref, name, args)
+    if isinstance(ref, Function | Partial):  # made into a tool or a task by some library's decorator
+        return _call(f, ref, args)
+    if isinstance(ref, Obj) and ref.cls and (result := graphs.flow_method(f, ref, name, args)):
+        return result
+    if isinstance(ref, Obj) and not ref.cls and objects.is_unknown(ref.fields.get(name, ANY)):
+        if ref.kind == "opaque" and (candidates := _by_name(f, ref, name)):
+            return _implementations(f, candidates, name, args)
+        callee = Obj(ref.kind, f.program.tick(), f"{ref.path}.{name}"[-200:], ref)
+        return library.call(f, callee, args, owner)
+    found = objects.attribute(f, refer(ref), name)
+    if isinstance(ref, Obj) and ref.cls:
+        if ref.generic and (candidates := _overriding(f, ref.cls, name)):
+            return _implementations(f, candidates, name, args)
+        if objects.is_unknown(found):
+            return library.call(f, Obj("opaque", f.program.tick(), written(args) or name, ref), args, owner)
+    result = invoke(f, found, args)
+    return result.tainted(owner.taint) if owner.grade != Grade.REPLY else result
+
+
+def _overriding(f: Frame, cls: Class, name: str) -> list[Class]:
+    """The classes that fill in a method that `cls` leaves empty."""
+    found = definitions.member(definitions.lineage(cls), name)
+    if not found or not all(isinstance(ref, Function) and definitions.is_stub(ref) for ref in found.refs):
+        return []
+    protocol = any(base.path.endswith(".Protocol") for base in definitions.library_bases(cls))
+    others = [other for other in f.program.classes_defining(name) if other is not cls]
+    return [other for other in others if protocol or cls in definitions.lineage(other)]
+
+
+def _by_name(f: Frame, owner: Obj, name: str) -> list[Class]:
+    """The project's classes that an object with no annotation is likely to be, going by its name and the method's."""
+    if name not in f.program.classes:
+        return []
+    noun = owner.path.rpartition(".")[2].replace("_", "").lower()
+    rare = "_" in name.strip("_") and len(f.program.classes[name]) == 1
+    named = any(len(noun) > 2 and noun in cls.lower() for _, cls in f.program.classes[name])
+    if not (rare or named):
+        return []
+    return [cls for cls in f.program.classes_defining(name) if rare or noun in cls.node.name.lower()]
+
+
+def _implementations(f: Frame, classes: list[Class], name: str, args: Args) -> Value:
+    """Call the method on any of `classes`. The caller may have a class of its own, so no bound can rest on this."""
+    asks = len(f.program.origins)
+    options = []
+    for cls in classes[:MAX_IMPLEMENTATIONS]:
+        found = objects.attribute(f, refer(annotations.any_of(f, cls)), name)
+        options.append((cls.node.name, partial(invoke, f, found, args)))
+    result = _one_of(f, args, ANY, options, False)
+    if len(f.program.origins) > asks:
+        f.emit(Unresolved(f.site(args.node), written(args)))
+    return result.blurred()
+
+
+def _super(f: Frame, name: str, args: Args) -> Value:
+    defined = f.function
+    spec = defined.node.args if defined else None
+    if not (defined and defined.owner and spec and (first := [*spec.posonlyargs, *spec.args])):
+        return f.derived(args.values)
+    this = f.names.get(first[0].arg, ANY)
+    if (found := definitions.member(definitions.lineage(defined.owner)[1:], name)) and this.refs:
+        return invoke(f, objects.bound(f, found, this, None), args)
+    for base in definitions.library_bases(defined.owner):
+        if name != "__init__":
+            return library.call(f, Obj("library", f.program.tick(), f"{base.path}.{name}", base), args, ANY)
+        for key, value in args.named.items():
+            objects.store(f, this, key, value)
+    return f.derived(args.values)
+
+
+def _call(f: Frame, ref: Ref, args: Args) -> Value:
+    if isinstance(ref, Function):
+        return function(f, ref, args)
+    if isinstance(ref, Partial):
+        whole = Args(args.node, ref.positional + args.positional, ref.named | args.named, args.spread)
+        return invoke(f, ref.target, whole)
+    if isinstance(ref, Class):
+        return _construct(f, ref, args)
+    if isinstance(ref, Native):
+        return native.run(f, ref, args)
+    if isinstance(ref, Obj) and ref.cls:
+        for name in ("__call__", "forward"):
+            if definitions.member(definitions.lineage(ref.cls), name):
+                return method(f, refer(ref), name, args)
+    if isinstance(ref, Obj) and ref.kind not in ("list", "dict"):
+        return library.call(f, ref, args, None)
+    return f.derived(args.values)
+
+
+def _construct(f: Frame, cls: Class, args: Args) -> Value:
+    obj = Obj("instance", f.program.tick(), cls.node.name, args=args, cls=cls)
+    value = refer(obj)
+    lineage = definitions.lineage(cls)
+    if initialiser := definitions.member(lineage, "__init__"):
+        for ref in initialiser.refs:
+            if isinstance(ref, Function):
+                function(f, ref, Args(args.node, [value, *args.positional], args.named, args.spread), counts=False)
+        return value
+    declared = definitions.declared_fields(cls)
+    obj.fields = dict(zip(declared, args.positional, strict=False)) | args.named
+    if args.spread is None:
+        for name, (owner, node) in declared.items():
+            if name not in obj.fields and node.value and not isinstance(node.value, ast.Call):
+                default = owner.frame.names.get(name, ANY)
+                obj.fields[name] = default.blurred() if name in f.source.attributes_set else default
+    if definitions.member(lineage, "__post_init__"):
+        method(f, value, "__post_init__", args.having())
+    rest = f.derived(([args.spread] if args.spread else []) + args.positional[len(declared) :])
+    return value.tainted(rest.taint, rest.grade)
+
+
+def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Value:
+    """Call one of the project's functions. `counts` is false for calls that are no step, such as a constructor's."""
+    reading, site = f.reading, f.site(args.node)
+    name = callee.name.rpartition(".")[2]
+    counts = counts and not names.HELPER.search(name) and not names.LOGGING.search(name)
+    if any(ref.node is callee.node for ref in reading.stack):
+        reading.recursive[callee.node] = args
+        f.emit(Exit(site, "recurse"))
+        return f.derived(args.values)
+    closure = callee.frame.function is not None or isinstance(callee.node, ast.Lambda)
+    summary = None if closure else f.program.summary(callee)
+    room = reading.statements < MAX_STATEMENTS and len(reading.stack) < MAX_DEPTH
+    asks = summary is None or summary.asks
+    if summary is None:
+        wanted = True
+    elif summary.asks:
+        wanted = summary.height <= MAX_HEIGHT or _brings_code(args)
+        reading.height = max(reading.height, summary.height + 1)
+    else:
+        shallow = f.helpers < HELPER_DEPTH and reading.statements < MAX_STATEMENTS // 2
+        wanted = _brings_code(args) or (
+            shallow and (reading.asked or _brings_objects(args) or bool(summary.result.refs))
+        )
+    if room and wanted:
+        outer = f.divert()
+        try:
+            result = inline(f, callee, args, 0 if asks else f.helpers + 1)
+        finally:
+            body = f.restore(outer)
+        step = Call(site, callee.name, body, counts)
+    elif summary:
+        for value in args.values:
+            objects.forget(value)
+        given = f.derived(args.values)
+        step = Call(site, callee.name, summary.steps, counts, reads=given.taint)
+        step.tick = f.model_call(site) if summary.asks else f.program.tick()
+        result = summary.result.tainted(union(given.taint, frozenset({step.tick} if summary.asks else ())))
+    else:
+        f.emit(Unresolved(site, callee.name))
+        return f.derived(args.values)
+    if step.body or counts:
+        f.emit(step if callee.attempts == 1 else Loop(site, [step], "range", 1, callee.attempts, capped=True))
+    if counts and not asks and f.output_in(args.values)[1] == Grade.REQUEST:
+        f.emit(Action(site, callee.name, runs=f.output_in(args.values)[0], hidden=True))
+    return result
+
+
+def _brings_code(args: Args) -> bool:
+    """An argument is a function or a client, so the callee's summary would miss what it does."""
+    for value in args.values:
+        for ref in value.refs:
+            if not isinstance(ref, Obj | Class):
+                return True
+            if isinstance(ref, Obj) and ref.kind == "library" and sdks.is_sdk(ref.path.partition(".")[0]):
+                return not ref.generic
+    return False
+
+
+def _brings_objects(args: Args) -> bool:
+    return any(not obj.generic for value in args.values for obj in value.objects)
+
+
+def inline(f: Frame, callee: Function, args: Args, helpers: int = 0) -> Value:
+    """Read a function's body with these arguments, adding its steps to `f`."""
+    reading, start, asks = f.reading, f.program.tick(), len(f.program.origins)
+    reading.stack.append(callee)
+    try:
+        frame = _body(f, callee, args, helpers)
+        if again := reading.recursive.pop(callee.node, None):
+            # Read it once more as the recursive call would see it, as for the second pass of a loop.
+            loop = Loop(callee.site, frame.steps, "recursion", 1, start=start, again=f.program.tick())
+            if len(f.program.origins) > asks:
+                loop.body = _body(f, callee, again, helpers, blur=True).steps
+                reading.recursive.pop(callee.node, None)
+            frame.steps = [loop]
+    finally:
+        reading.stack.pop()
+    f.steps += frame.steps
+    if frame.yielded:
+        return refer(frame.yielded)
+    result = join(frame.result, NONE.tainted(frame.control)) if frame.live else frame.result
+    if not result.refs and result.open and (returns := getattr(callee.node, "returns", None)):
+        declared = annotations.instance(callee.frame, returns)
+        if any(obj.kind in ("library", "instance") for obj in declared.objects):
+            result = join(result, declared)
+    return result
+
+
+def _body(f: Frame, callee: Function, args: Args, helpers: int, blur: bool = False) -> Frame:
+    frame = Frame(f.program, callee.frame.source, f.reading, callee.frame, callee, helpers=helpers)
+    frame.inherited, frame.handling = union(f.inherited, f.control), f.handling
+    _bind(frame, callee, args)
+    if blur:
+        for name, value in frame.names.items():
+            frame.names[name] = value.blurred()
+            objects.forget(value)
+    if isinstance(callee.node, ast.Lambda):
+        frame.result, frame.live = expressions.read(frame, callee.node.body), False
+    else:
+        statements.block(frame, callee.node.body)
+    return frame
+
+
+def defaults(spec: ast.arguments) -> dict[str, ast.expr]:
+    positional = [*spec.posonlyargs, *spec.args]
+    pairs = [*zip(reversed(positional), reversed(spec.defaults), strict=False)]
+    return {arg.arg: node for arg, node in [*pairs, *zip(spec.kwonlyargs, spec.kw_defaults, strict=True)] if node}
+
+
+def _bind(frame: Frame, callee: Function, args: Args) -> None:
+    spec = callee.node.args
+    positional = [*spec.posonlyargs, *spec.args]
+    named = dict(args.named)
+    for index, parameter in enumerate([*positional, *spec.kwonlyargs]):
+        if index < min(len(positional), len(args.positional)):
+            value = args.positional[index]
+        elif (value := named.pop(parameter.arg, NOTHING)) is NOTHING:
+            default = defaults(spec).get(parameter.arg)
+            value = expressions.quietly(callee.frame, default) if default else ANY
+            if args.spread:
+                value = join(value, args.spread).blurred()
+        if parameter.annotation and value.open and objects.is_unknown(value) and not value.consts:
+            declared = annotations.instance(callee.frame, parameter.annotation)
+            if any(obj.kind in ("library", "instance") for obj in declared.objects) and not value.taint:
+                value = join(declared, Value())
+        frame.bind(parameter.arg, value)
+    if spec.vararg:
+        rest = objects.pair(frame, *args.positional[len(positional) :])
+        if args.spread:
+            rest = frame.collection(join(objects.element(frame, rest), args.spread), UNKNOWN)
+        frame.names[spec.vararg.arg] = rest
+    if spec.kwarg:
+        made = frame.new("dict")
+        made.fields, made.items = named, args.spread or NOTHING
+        frame.names[spec.kwarg.arg] = refer(made)

@@ -1,0 +1,381 @@
+"""Read model calls and agents of other SDKs, going by the tables in `sdks`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from edgewise.check import sdks
+from edgewise.check.reader import calls, library, objects, prompts, statements
+from edgewise.check.reader.frame import Frame, dotted
+from edgewise.check.reader.values import (
+    ANY,
+    NOTHING,
+    Args,
+    Function,
+    Grade,
+    Obj,
+    Value,
+    join,
+    join_all,
+    refer,
+    size,
+)
+from edgewise.check.steps import UNKNOWN, Action, Ask, Branch, Exit, Loop, ModelName, Unresolved
+
+RUNS = sdks.RUN | sdks.RUN_EACH
+REQUEST_OVERHEAD = 64  # tokens that a provider adds around the messages
+PIPE = "langchain_core.runnables.RunnableSequence"
+
+
+def ancestry(obj: Obj | None) -> Iterator[Obj]:
+    """An object and those that it was taken from."""
+    while obj:
+        yield obj
+        obj = obj.parent
+
+
+def setting(obj: Obj | None, args: Args | None, keys: tuple[str, ...]) -> Value | None:
+    """A setting, from this call, else from the calls that made `obj`, and from any settings object in either."""
+    places = [args.named] if args else []
+    for each in ancestry(obj):
+        stored = {name: value for name, value in each.fields.items() if name in keys and _was_stored(each, value)}
+        places += [stored, each.args.named] if each.args else [stored]
+    for named in places:
+        for key in keys:
+            if key in named and named[key].const is not None:
+                return named[key]
+        for nested in (inner for key in sdks.SETTINGS if key in named for inner in named[key].objects):
+            if found := setting(Obj("dict", 0, fields=nested.fields), nested.args, keys):
+                return found
+    return None
+
+
+def _was_stored(owner: Obj, value: Value) -> bool:
+    """Reading an unknown attribute leaves a stand-in for it, which is no setting."""
+    return not all(obj.parent is owner and obj.items is NOTHING for obj in value.objects) or not value.objects
+
+
+def call(f: Frame, callee: Obj, args: Args) -> Value | None:
+    """The result, if this call runs a model or configures one."""
+    path, root, name = callee.path, callee.path.partition(".")[0], callee.path.rpartition(".")[2]
+    known = callee.kind == "library"
+    if callee.args is not None:  # an instance is being called
+        name = "__call__"
+    if known and root == sdks.AGENTS_SDK and sdks.AGENTS_SDK_RUN.search(path):
+        return _run_handoffs(f, args.get("starting_agent", 0) or ANY, args)
+    if known and (found := _framework(callee, root, name)):
+        return _run_agent(f, found[0], found[1], args)
+    if (known and name in sdks.CALLS.get(root, ())) or _is_endpoint(callee, args):
+        return _raw_call(f, callee, args)
+    if name in sdks.CONFIGURE and (not known or sdks.is_sdk(root) or root == sdks.AGENTS_SDK):
+        return refer(library.made(f, callee, args))
+    if known and root.startswith("langchain"):
+        return _langchain(f, callee, name, args)
+    if name in RUNS and any(each.path.endswith(("with_structured_output", "bind_tools")) for each in ancestry(callee)):
+        return ask(f, callee, args)
+    return _by_name(f, callee, name, args)
+
+
+def _is_endpoint(callee: Obj, args: Args) -> bool:
+    if callee.args is not None:
+        return False
+    if sdks.SHARED_ENDPOINT.search(callee.path):
+        return (
+            bool({"model", "messages"} & args.named.keys()) or bool(args.spread) or callee.path.startswith("anthropic")
+        )
+    return bool(sdks.ENDPOINT.search(callee.path))
+
+
+def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
+    """A call that only looks like a model's. It counts toward the label, and makes the bound unknown."""
+    if callee.kind == "library" and f.program.is_known_library(callee.path):
+        return None
+    written = calls.written(args)
+    parts = [part for part in (written if callee.kind != "library" and written else callee.path).split(".") if part]
+    last, owner = parts[-1] if parts else "", parts[-2] if len(parts) > 1 else ""
+    if last[:1].isupper() and callee.args is None:
+        return None
+    likely = (
+        ({"model", "messages"} <= args.named.keys()
+        and not last.startswith(("count", "token", "log", "num")))
+        or (name in sdks.LLM_METHODS and sdks.LLM_NAME.search(owner))
+        or (name in ("invoke", "ainvoke") and sdks.RUNNABLE_NAME.search(owner))
+        or (name.startswith("send_message") and "chat" in owner.lower())
+        or (sdks.LLM_NAME.search(last) and args.values and not sdks.BUILDER_NAME.search(last))
+    )
+    if not likely:
+        return None
+    f.emit(Unresolved(f.site(args.node), written or callee.path))
+    return ask(f, callee, args, guessed=True)
+
+
+def ask(
+    f: Frame, callee: Obj, args: Args, guessed: bool = False, size_known: bool = False, keep_prompt: bool = True
+) -> Value:
+    site = f.site(args.node)
+    held = [value for each in ancestry(callee) if each.args for value in each.args.values]
+    reads, grade = f.output_in([*args.values, *held])
+    if grade == Grade.CHOSEN:
+        f.emit(Branch(site, [[]], ["chosen prompt"], reads, picks=True))
+    cap = setting(callee, args, sdks.OUTPUT_CAPS)
+    step = Ask(site, calls.written(args) or callee.path, f.model_call(site), reads, model=_model(callee, args))
+    step.output_tokens = (cap.most if cap else UNKNOWN) * args.named.get("n", Value(most=1)).most
+    # A client that came from elsewhere may have had its cap set there.
+    makers = [each.args for each in ancestry(callee) if each.args]
+    all_seen = size_known or (callee.kind == "library" and bool(makers))
+    step.no_output_cap = cap is None and all_seen and not guessed and not any(a.spread for a in (args, *makers))
+    if size_known and not args.spread and not {"previous_response_id", "conversation"} & args.named.keys():
+        step.input_tokens = REQUEST_OVERHEAD + sum(map(size, args.values))
+    repeats = any(each.path.rpartition(".")[2] in sdks.REPEATING for each in ancestry(callee))
+    f.emit(Loop(site, [step], "range", 1, capped=True) if repeats else step)
+    if keep_prompt and (tools := setting(callee, args, sdks.TOOL_SETTINGS)):
+        prompts.keep(
+            f, site, [value for value in (*args.values, *held) if value is not tools], objects.members(f, tools)
+        )
+    return Value(taint=frozenset({step.tick}), grade=Grade.REPLY)
+
+
+def _model(callee: Obj, args: Args) -> ModelName | None:
+    named = setting(callee, args, sdks.MODEL_KEYWORDS)
+    maker = next((each.args for each in ancestry(callee) if each.args and each.args.positional), None)
+    root = callee.path.partition(".")[0]
+    if named is None and (first := args if root in ("ollama", "litellm") else maker) and first.positional:
+        named = first.positional[0]
+    if named is None or named.string is None:
+        return ModelName(None)
+    if root == "litellm" and "/" in named.string:
+        return ModelName(named.string.replace("/", ":", 1))
+    # Another base URL is another provider, with prices of its own.
+    provider = "chat" if setting(callee, None, ("base_url",)) else sdks.PROVIDERS.get(root, "")
+    return ModelName(f"{provider}:{named.string}" if provider else named.string)
+
+
+def _raw_call(f: Frame, callee: Obj, args: Args) -> Value:
+    tools = (
+        setting(callee, args, ("tools",))
+        if "generate_content" in callee.path or "send_message" in callee.path
+        else None
+    )
+    # Google's SDK runs a loop of its own over tools that are Python functions.
+    if tools and any(map(library.is_callable, objects.members(f, tools))):
+        disabled = setting(callee, args, ("disable",))
+        legacy = callee.path.startswith("google.generativeai")
+        if (
+            setting(callee, args, ("enable_automatic_function_calling",))
+            if legacy
+            else not (disabled and disabled.const)
+        ):
+            cap = setting(callee, args, ("maximum_remote_calls",))
+            return _loop(f, callee, args, objects.members(f, tools), cap, cap.most + 1 if cap else UNKNOWN)
+    return ask(f, callee, args, size_known=bool(sdks.STATELESS.search(callee.path)))
+
+
+def _framework(callee: Obj, root: str, name: str) -> tuple[sdks.Framework, Obj] | None:
+    for framework in sdks.AGENTS:
+        if name in framework.runs and name != "as_tool" and root.startswith(framework.package):
+            if framework.builders.intersection(callee.path.split(".")):
+                return framework, callee
+    return None
+
+
+def is_built_agent(obj: Obj) -> bool:
+    """A prebuilt graph, which a server runs as it does a compiled one."""
+    return (
+        obj.args is not None
+        and obj.path.rpartition(".")[2] in sdks.PREBUILT_GRAPHS
+        and obj.path.startswith(("lang", "deepagents"))
+    )
+
+
+def _tools(f: Frame, agent: Obj, args: Args | None, depth: int = 0) -> list[Value]:
+    tools = []
+    for key in sdks.TOOL_SETTINGS:
+        for each in ancestry(agent):
+            stored = each.fields.get(key)
+            for given in (each.args and each.args.get(key), stored if stored and _was_stored(each, stored) else None):
+                tools += objects.members(f, given) if given else []
+        tools += objects.members(f, args.named[key]) if args and key in args.named else []
+    for each in ancestry(agent):
+        if each.args and is_built_agent(each) and len(each.args.positional) > 1:
+            tools += objects.members(f, each.args.positional[1])
+    if depth < 2 and (inner := setting(agent, None, sdks.MEMBER_SETTINGS)):
+        for member in (obj for value in (inner, objects.element(f, inner)) for obj in value.objects):
+            tools += _tools(f, member, None, depth + 1)
+    return tools
+
+
+def _run_agent(f: Frame, framework: sdks.Framework, callee: Obj, args: Args) -> Value:
+    f.reading.graphs_run.update(ancestry(callee))
+    tools = _tools(f, callee, args)
+    if not tools and framework.needs_tools:
+        result = ask(f, callee, args)
+        if all(each.args is None or each.args.spread for each in ancestry(callee.parent)):
+            f.emit(Unresolved(f.site(args.node), calls.written(args)))  # made elsewhere, perhaps with tools
+        return result
+    cap = setting(callee, args, framework.caps)
+    for extra in objects.members(f, setting(callee, None, ("middleware",)) or NOTHING):
+        cap = cap or next((found for obj in extra.objects if (found := setting(obj, None, framework.caps))), None)
+    exact = setting(callee, args, framework.caps[:1]) if framework.exact else None
+    return _loop(f, callee, args, tools, cap, exact.most if exact else UNKNOWN)
+
+
+def _loop(f: Frame, callee: Obj, args: Args, tools: list[Value], cap: Value | None, most: float) -> Value:
+    """A library's agent loop, written out."""
+    site = f.site(args.node)
+    loop = Loop(site, [], "agent", 1, most, capped=cap is not None, start=f.program.tick())
+    outer = f.divert()
+    maker = next((each for each in ancestry(callee) if each.args), callee)
+    prompts.keep(f, maker.site or site, [setting(callee, args, sdks.PROMPT_SETTINGS) or ANY], tools)
+    reply = ask(f, callee, args, keep_prompt=False)
+    f.emit(Branch(site, [[Exit(site, "break")], []], ["answer", "tools"], reply.taint))
+    use_tools(f, args, tools, reply)
+    loop.body, loop.again = f.restore(outer), f.program.tick()
+    f.emit(loop)
+    return reply
+
+
+def use_tools(f: Frame, args: Args, tools: list[Value], reply: Value) -> None:
+    """One round of tool calls. The model may ask for any number at once."""
+    arms = [(" or ".join(map(calls.title, tool.refs)) or "a tool", partial(_use, f, args, tool)) for tool in tools]
+    outer = f.divert()
+    statements.branch(f, args.node, reply, arms or [("a tool", partial(_use, f, args, ANY))], picks=True)
+    tick = f.program.tick()
+    body = f.restore(outer)
+    f.emit(Loop(f.site(args.node), body, "rows", capped=True, start=tick, again=tick))
+
+
+def _use(f: Frame, args: Args, tool: Value) -> None:
+    inner = [obj for obj in tool.objects if obj.path.endswith(".as_tool")]
+    wrapped = [value for obj in tool.objects if obj.args for value in obj.args.values if library.is_callable(value)]
+    if library.is_callable(tool) or (wrapped and not inner):
+        calls.invoke(f, wrapped[0] if wrapped else tool, Args(args.node, spread=ANY))
+    elif inner and inner[0].parent and inner[0].parent.parent:
+        _run_handoffs(
+            f, refer(inner[0].parent.parent), Args(args.node, named=inner[0].args.named if inner[0].args else {})
+        )
+    else:
+        f.emit(Action(f.site(args.node), tool.objects[0].path.rpartition(".")[2] if tool.objects else "a tool"))
+
+
+def _run_handoffs(f: Frame, start: Value, args: Args) -> Value:
+    """The OpenAI Agents SDK: agents with tools loop, and agents that only hand off route."""
+    agents = [obj for obj in start.objects if any(each.args for each in ancestry(obj))]
+    if not agents or any(agent in f.reading.running for agent in agents):
+        f.emit(Unresolved(f.site(args.node), calls.written(args)))
+        return ask(f, f.new("opaque", "agent"), args, guessed=True)
+    first, circular = len(agents), False
+    for agent in agents:
+        given = [agent.args.get("handoffs") if agent.args else None, agent.fields.get("handoffs")]
+        for target in (each for value in given if value for each in objects.members(f, value)):
+            for obj in target.objects:
+                wrapped = obj.args and obj.path.endswith(".handoff") and obj.args.get("agent", 0)
+                for other in wrapped.objects if wrapped else [obj] if obj.args else []:
+                    circular |= other is agent or other in agents[:first]
+                    agents += [other] if other not in agents else []
+    tools = [tool for agent in agents for tool in _tools(f, agent, None)]
+    behaviour = setting(agents[0], None, ("tool_use_behavior",))
+    cap = args.get("max_turns")
+    f.reading.running += agents
+    try:
+        if circular or (tools and not (behaviour and behaviour.string == "stop_on_first_tool")):
+            return _loop(f, agents[0], args, tools, cap, cap.most if cap else UNKNOWN)
+        results: list[Value] = []
+        options = [(_agent_name(agent), partial(_ask_into, results, f, agent, args)) for agent in agents]
+        statements.branch(f, args.node, start, options[:first]) if first > 1 else options[0][1]()
+        reply = join_all(results)
+        if tools:
+            use_tools(f, args, tools, reply)
+        if options[first:]:
+            outer = f.divert()
+            statements.branch(f, args.node, reply, [*options[first:], ("answer", lambda: None)])
+            tick, body = f.program.tick(), f.restore(outer)
+            f.emit(Loop(f.site(args.node), body, "rows", 0, len(agents) - first, start=tick, again=tick))
+        return join_all(results)
+    finally:
+        del f.reading.running[-len(agents) :]
+
+
+def _ask_into(results: list[Value], f: Frame, agent: Obj, args: Args) -> None:
+    results.append(ask(f, agent, args))
+
+
+def _agent_name(agent: Obj) -> str:
+    return (setting(agent, None, ("name",)) or ANY).string or "agent"
+
+
+def pipe(f: Frame, node: ast.BinOp, left: Value, right: Value) -> Value | None:
+    """`prompt | model | parser`."""
+    if isinstance(node.op, ast.BitOr):
+        paths = [obj.path for obj in (*left.objects, *right.objects) if obj.born]
+        if any(path.startswith("langchain") or sdks.LLM_NAME.search(path) for path in paths):
+            parts = [_named(f, side, value) for side, value in ((node.left, left), (node.right, right))]
+            return refer(Obj("library", f.program.tick(), PIPE, args=Args(node, parts)))
+    return None
+
+
+def _named(f: Frame, node: ast.expr, value: Value) -> Value:
+    return value if value.refs else refer(f.new("opaque", dotted(node)))
+
+
+def _langchain(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
+    if name not in RUNS:
+        return None
+    if name in sdks.RUN_EACH:
+        once = Obj("library", f.program.tick(), f"{callee.path.rpartition('.')[0]}.invoke", callee.parent)
+        return library.mapped(f, args, refer(once), args.get("inputs", 0) or ANY, [])
+    given = args.get("input", 0) or join_all(args.values)
+    maker = next((e for e in ancestry(callee) if e.args and e.path.rpartition(".")[2] not in sdks.CONFIGURE), None)
+    kind = maker.path.rpartition(".")[2] if maker else ""
+    if maker and maker.args and kind == "RunnableBranch":
+        return _runnable_branch(f, maker.args, args, given)
+    if maker and maker.args and kind in sdks.PIPES:
+        for part in maker.args.values if kind != "RunnableWithMessageHistory" else maker.args.values[:1]:
+            result = _run_part(f, part, args, given)
+            given = result if kind in ("RunnableSequence", "RunnableLambda") else join(given, result)
+        return given
+    if sdks.LANGCHAIN_MODEL.search(callee.path):
+        return ask(f, callee, args)
+    if sdks.LANGCHAIN_CHAIN.search(callee.path) or (maker is None and "Runnable" in callee.path):
+        f.emit(Unresolved(f.site(args.node), calls.written(args)))  # a prebuilt chain may call more than once
+        return ask(f, callee, args, guessed=True)
+    if "Parser" in callee.path or "Prompt" in callee.path:
+        return f.derived(args.values, Grade.REPLY)
+    return None
+
+
+def _run_part(f: Frame, part: Value, args: Args, given: Value) -> Value:
+    results = []
+    for ref in part.refs:
+        if isinstance(ref, Obj) and ref.kind == "dict":
+            made = f.new("dict")
+            made.fields = {key: _run_part(f, value, args, given) for key, value in list(ref.fields.items())}
+            results.append(refer(made))
+        elif isinstance(ref, Obj) and ref.kind == "opaque" and sdks.MODEL_PART.search(ref.path):
+            results.append(ask(f, ref, args.having(given)))
+        elif isinstance(ref, Function):
+            # A function that gives back a runnable is LangChain's way to route.
+            result = calls.invoke(f, refer(ref), args.having(given))
+            chains = [obj for obj in result.objects if obj.path.startswith("langchain") and obj.args]
+            runs = any(obj.path == PIPE or sdks.LANGCHAIN_MODEL.search(obj.path) for obj in chains)
+            results.append(calls.method(f, result, "invoke", args.having(given)) if runs else result)
+        else:
+            results.append(calls.method(f, refer(ref), "invoke", args.having(given)))
+    return join_all(results) if results else f.derived([given], Grade.REPLY)
+
+
+def _runnable_branch(f: Frame, made: Args, args: Args, given: Value) -> Value:
+    results: list[Value] = []
+    tests, parts = [], []
+    for option in made.positional:
+        test, part = (
+            objects.unpack(f, option, 2, False) if any(o.kind == "list" for o in option.objects) else (None, option)
+        )
+        tests += [calls.invoke(f, test, args.having(given))] if test else []
+        parts.append(part)
+    arms = [
+        (str(i + 1), lambda part=part: results.append(_run_part(f, part, args, given))) for i, part in enumerate(parts)
+    ]
+    statements.branch(f, args.node, f.derived(tests), arms)
+    return join_all(results)

@@ -1,0 +1,206 @@
+"""The modules being read, and one summary for each function in them."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from edgewise.check import sdks
+from edgewise.check.labels import Labeller
+from edgewise.check.reader import annotations, calls, graphs, native, prompts, statements
+from edgewise.check.reader.frame import Frame, Reading
+from edgewise.check.reader.values import Args, Class, Function, Native, Obj, Ref, Value, refer
+from edgewise.check.source import Finder, Site, Source, Unreadable
+from edgewise.check.steps import Block
+
+MAX_NESTING = 12  # summaries begun inside one another; deeper ones are put off, to keep Python's stack short
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True, eq=False)
+class Summary:
+    """A function as read with nothing known of its arguments, which holds for every caller."""
+
+    steps: Block
+    result: Value
+    asks: bool
+    height: int
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """Something that can be run: a function, a method, a module or an agent."""
+
+    name: str
+    site: Site
+    kind: str  # "flow", "tool", "agent", "function" or "module"
+    steps: Block
+
+
+@dataclass(slots=True, eq=False)
+class Module(Ref):
+    path: Path  # a file, or the folder of a namespace package
+
+
+class PutOff(Exception):
+    """Read this function first, and then try again."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+
+class Program:
+    def __init__(self, paths: list[Path]) -> None:
+        self.finder = Finder()
+        self.labeller = Labeller()
+        self.checked = set(paths)
+        self.unreadable: dict[Path, Unreadable] = {}
+        self.origins: dict[int, Site] = {}  # of each model call, by tick
+        self.functions: dict[Source, dict[ast.AST, Function]] = {}
+        self.natives: dict[ast.AST, Native] = {}  # by the definition that each decorates, or the call that makes it
+        self.classes: dict[str, list[tuple[Path, str]]] = {}  # by the name of a method that they define
+        self.prompts: dict[Site, prompts.Prompt] = {}
+        self.libraries: dict[str, Obj] = {}
+        self._sources: dict[Path, Source] = {}
+        self._modules: dict[Path, Frame] = {}
+        self._summaries: dict[ast.AST, Summary] = {}
+        self._begun: set[ast.AST] = set()
+        self._nesting = self._importing = self._clock = 0
+        for path in paths:
+            self.source(path)
+
+    def tick(self) -> int:
+        self._clock += 1
+        return self._clock
+
+    def source(self, path: Path) -> Source | None:
+        if path not in self._sources and path not in self.unreadable:
+            try:
+                self._sources[path] = source = Source(path)
+            except Unreadable as error:
+                self.unreadable[path] = error
+                return None
+            for node in source.tree.body:
+                if isinstance(node, ast.ClassDef):
+                    for member in node.body:
+                        if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                            self.classes.setdefault(member.name, []).append((path, node.name))
+        return self._sources.get(path)
+
+    def module(self, path: Path) -> Frame | None:
+        """A module's top level, read once. In a cycle of imports it may be only part read, as in Python."""
+        if path not in self._modules and (source := self.source(path)):
+            self._modules[path] = frame = Frame(self, source, Reading(self.tick()))
+            self._importing += 1
+            try:
+                statements.block(frame, source.tree.body)
+                graphs.run_unused(frame, list(frame.names.values()))
+            except RecursionError:
+                self.unreadable[path] = Unreadable("it is nested too deeply")
+            finally:
+                self._importing -= 1
+        return None if path in self.unreadable else self._modules[path]
+
+    def imported(self, folder: Path, name: str, level: int = 0) -> Value:
+        if path := self.finder.find(folder, name, level):
+            return refer(Module(path))
+        return refer(Obj("opaque", 0, name) if level else self.library(name))
+
+    def library(self, path: str) -> Obj:
+        """The one object for a dotted name in a package whose source is not read."""
+        if path not in self.libraries:
+            parent = self.library(path.rpartition(".")[0]) if "." in path else None
+            self.libraries[path] = Obj("library", 0, path, parent, generic=True)
+        return self.libraries[path]
+
+    def is_known_library(self, path: str) -> bool:
+        root = path.partition(".")[0]
+        return root in sys.stdlib_module_names or sdks.is_sdk(root)
+
+    def classes_defining(self, method: str) -> Iterator[Class]:
+        for path, name in list(self.classes.get(method, ())):
+            if (module := self.module(path)) and name in module.names:
+                yield from (ref for ref in module.names[name].refs if isinstance(ref, Class))
+
+    def summary(self, function: Function) -> Summary | None:
+        """None while it is being worked out, which a recursive call finds."""
+        if function.node in self._summaries or function.node in self._begun:
+            return self._summaries.get(function.node)
+        if self._nesting >= MAX_NESTING:
+            if self._importing:  # a module is read only once, so it cannot be tried again
+                return self._settled(lambda: self.summary(function))
+            raise PutOff(function)
+        self._begun.add(function.node)
+        self._nesting += 1
+        try:
+            frame = self.outside(function.frame)
+            result = calls.inline(frame, function, annotations.any_arguments(frame, function))
+            graphs.run_unused(frame, [result])
+        finally:
+            self._nesting -= 1
+            self._begun.discard(function.node)
+        self._summaries[function.node] = Summary(frame.steps, result, frame.reading.asked, frame.reading.height)
+        return self._summaries[function.node]
+
+    def outside(self, scope: Frame) -> Frame:
+        """A frame from which to call into `scope` as a new entry point."""
+        return Frame(self, scope.source, Reading(self.tick()), scope)
+
+    def _settled(self, read: Callable[[], T]) -> T:
+        """Call `read` with a fresh allowance of nesting, first reading whatever it puts off."""
+        saved, self._nesting, self._importing = (self._nesting, self._importing), 0, 0
+        waiting: list[Function] = []
+        try:
+            while True:
+                try:
+                    if not waiting:
+                        return read()
+                    self._begun.discard(waiting[-1].node)
+                    self.summary(waiting[-1])
+                    waiting.pop()
+                except PutOff as put_off:
+                    self._begun.update(function.node for function in waiting[-1:])
+                    waiting.append(put_off.function)
+        finally:
+            self._nesting, self._importing = saved
+
+    def entries(self, path: Path) -> list[Entry]:
+        """Everything in a file that can be run, in the order of its lines."""
+        module = self.module(path)
+        if module is None:
+            return []
+        found = [Entry("<module>", Site(module.source, 1), "module", module.steps)]
+        functions = self.functions.setdefault(module.source, {})
+        done = 0
+        try:
+            while done < len(functions):  # reading a function defines those nested in it
+                batch = list(functions.values())[done:]
+                done += len(batch)
+                found += [self._settled(partial(self._entry, function)) for function in batch]
+            for name, value in list(module.names.items()):
+                for ref in value.refs:
+                    if isinstance(ref, Native) and ref.kind == "agent" and ref.site.source is module.source:
+                        found.append(Entry(name, ref.site, "agent", self._settled(partial(self._run, module, ref))))
+        except RecursionError:
+            self.unreadable[path] = Unreadable("it is nested too deeply")
+            return []
+        return sorted({entry.name: entry for entry in found}.values(), key=lambda entry: entry.site.line)
+
+    def _entry(self, function: Function) -> Entry:
+        if wrapper := self.natives.get(function.node):
+            frame = self.outside(function.frame)
+            native.run(frame, wrapper, annotations.any_arguments(frame, function))
+            return Entry(function.name, function.site, wrapper.kind, frame.steps)
+        summary = self.summary(function)
+        return Entry(function.name, function.site, "function", summary.steps if summary else [])
+
+    def _run(self, module: Frame, agent: Native) -> Block:
+        frame = self.outside(module)
+        native.run(frame, agent, Args(agent.settings.node, [Value()]))
+        return frame.steps

@@ -1,0 +1,269 @@
+"""Read statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from edgewise.check.reader import annotations, definitions, expressions, loops, objects
+from edgewise.check.reader.frame import Frame, Names, merge
+from edgewise.check.reader.values import ANY, NONE, NOTHING, Ref, Value, join, refer, union
+from edgewise.check.steps import Branch, Exit, ExitKind, Try
+
+
+@dataclass(slots=True, eq=False)
+class Import(Ref):
+    """An imported name, followed only when it is used."""
+
+    frame: Frame
+    module: str
+    level: int = 0
+    name: str | None = None
+    value: Value | None = None
+
+    def resolve(self) -> Value:
+        if self.value is None:
+            self.value = ANY  # what a cycle of re-exports finds
+            value = self.frame.program.imported(self.frame.source.path.parent, self.module, self.level)
+            self.value = objects.attribute(self.frame, value, self.name) if self.name else value
+        return self.value
+
+
+def block(f: Frame, body: list[ast.stmt]) -> None:
+    f.reading.statements += len(body)
+    for node in body:
+        if not f.live:
+            return
+        if reader := READERS.get(type(node)):
+            reader(f, node)
+
+
+def leave(f: Frame, node: ast.stmt | ast.expr, kind: ExitKind) -> None:
+    f.emit(Exit(f.site(node), kind))
+    f.live = False
+    if kind != "raise":
+        f.exits += 1
+    if kind in ("break", "continue"):
+        f.jumps.append((kind, dict(f.names), f.control))
+
+
+def branch(
+    f: Frame,
+    node: ast.stmt | ast.expr,
+    test: Value,
+    arms: Iterable[tuple[str, Callable[[], object]]],
+    picks: bool = False,
+) -> None:
+    """Read each arm from the same state, then merge the states. `test` is what chooses between them."""
+    taint = f.own(test.taint)
+    before, control, exits = f.names, f.control, f.exits
+    step = Branch(f.site(node), [], [], taint, test.counter, picks)
+    ends: list[Names] = []
+    later = control
+    for title, read in arms:
+        f.names, f.live, f.control = dict(before), True, union(control, taint)
+        outer = f.divert()
+        read()
+        step.arms.append(f.restore(outer))
+        step.titles.append(title)
+        later = union(later, f.control)
+        if f.live:
+            ends.append(f.names)
+    f.live = bool(ends)
+    f.names = merge(ends, taint) if ends else before
+    # Once an arm has left, the test also decides whether the lines below run.
+    f.control = later if f.exits > exits else control
+    if picks or any(step.arms):
+        f.emit(step)
+
+
+def assign(f: Frame, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        if f.function is None and target.id in f.source.changed:
+            objects.forget(value)  # some function may change it before, or between, the runs that read it
+        f.bind(target.id, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        starred = any(isinstance(part, ast.Starred) for part in target.elts)
+        for part, item in zip(target.elts, objects.unpack(f, value, len(target.elts), starred), strict=True):
+            assign(f, part, item)
+    elif isinstance(target, ast.Starred):
+        assign(f, target.value, value.blurred())
+    elif isinstance(target, ast.Attribute):
+        if f.source.attributes_set.count(target.attr) > 1:
+            value = value.blurred()
+        if target.attr in f.source.changed:
+            objects.forget(value)
+        objects.store(f, expressions.read(f, target.value), target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        owner, key = expressions.read(f, target.value), expressions.read(f, target.slice)
+        objects.store(f, owner, key.string, value.tainted(key.taint))
+        objects.touch(f, target.value, owner, [value])
+
+
+def _assign(f: Frame, node: ast.Assign) -> None:
+    value = expressions.read(f, node.value)
+    for target in node.targets:
+        assign(f, target, value)
+
+
+def _annotated(f: Frame, node: ast.AnnAssign) -> None:
+    if node.value:
+        value = expressions.read(f, node.value)
+        if isinstance(node.target, ast.Attribute) and objects.is_unknown(value):
+            value = join(value, annotations.instance(f, node.annotation))
+        assign(f, node.target, value)
+
+
+def _augmented(f: Frame, node: ast.AugAssign) -> None:
+    old, change = expressions.read(f, node.target), expressions.read(f, node.value)
+    if any(obj.kind in ("list", "dict") for obj in (*old.objects, *change.objects)) and old.objects:
+        objects.extend(f, old, change)
+        assign(f, node.target, old.blurred() if old.open else old)
+    else:
+        assign(f, node.target, expressions.arithmetic(f, node, node.op, old, change))
+
+
+def _return(f: Frame, node: ast.Return) -> None:
+    value = expressions.read(f, node.value) if node.value else NONE
+    f.result = join(f.result, value.tainted(f.control))
+    leave(f, node, "return")
+
+
+def _raise(f: Frame, node: ast.Raise) -> None:
+    if node.exc:
+        expressions.read(f, node.exc)
+    leave(f, node, "raise")
+
+
+def _if(f: Frame, node: ast.If) -> None:
+    if f.function is None and _is_main_guard(node.test):
+        if f.source.path in f.program.checked:
+            # What a script binds here does not exist for a module that imports it, and so only adds to the options.
+            before = dict(f.names)
+            block(f, node.body)
+            f.names, f.live = merge([before, f.names]), True
+        return
+    test = expressions.test(f, node.test)
+    branch(f, node, test, [("yes", partial(block, f, node.body)), ("no", partial(_otherwise, f, node))])
+
+
+def _otherwise(f: Frame, node: ast.If) -> None:
+    loops.narrow(f, node.test)
+    block(f, node.orelse)
+
+
+def _is_main_guard(test: ast.expr) -> bool:
+    if isinstance(test, ast.Compare) and isinstance(test.left, ast.Name):
+        return test.left.id == "__name__" and isinstance(test.ops[0], ast.Eq)
+    return False
+
+
+def _match(f: Frame, node: ast.Match) -> None:
+    subject = expressions.read(f, node.subject)
+    test = subject if not subject.refs else f.derived([subject])
+    unmatched = list(subject.consts) if not subject.open and not subject.refs else [...]
+
+    def read_case(case: ast.match_case) -> None:
+        for pattern in ast.walk(case.pattern):
+            if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
+                f.bind(
+                    name, subject if pattern is case.pattern and isinstance(pattern, ast.MatchAs) else test.blurred()
+                )
+        if case.guard:
+            guard = expressions.test(f, case.guard)
+            branch(f, case.guard, guard, [("yes", partial(block, f, case.body)), ("no", lambda: None)])
+        else:
+            block(f, case.body)
+
+    arms: list[tuple[str, Callable[[], object]]] = []
+    for case in node.cases:
+        arms.append((ast.unparse(case.pattern), partial(read_case, case)))
+        for option in case.pattern.patterns if isinstance(case.pattern, ast.MatchOr) else [case.pattern]:
+            if isinstance(option, ast.MatchAs) and option.pattern is None and not case.guard:
+                unmatched = []
+            elif isinstance(option, ast.MatchValue) and isinstance(option.value, ast.Constant) and not case.guard:
+                unmatched = [const for const in unmatched if const != option.value.value]
+    branch(f, node, test, [*arms, ("otherwise", lambda: None)] if unmatched else arms)
+
+
+def _try(f: Frame, node: ast.Try | ast.TryStar) -> None:
+    before, outer, handling = dict(f.names), f.divert(), f.handling
+    block(f, node.body)
+    block(f, node.orelse)
+    step = Try(f.site(node), f.divert(), [], [])
+    # A handler may start from any point in the body.
+    raised = {k: v if before.get(k) is v else join(before.get(k, NOTHING), v).blurred() for k, v in f.names.items()}
+    ends = [f.names] if f.live else []
+    for handler in node.handlers:
+        f.names, f.live, f.handling = dict(raised), True, True
+        if handler.name:
+            f.bind(handler.name, ANY)
+        block(f, handler.body)
+        step.handlers.append(f.divert())
+        if f.live:
+            ends.append(f.names)
+    f.names, f.live, f.handling = merge(ends) if ends else raised, True, handling
+    block(f, node.finalbody)
+    step.final = f.restore(outer)
+    f.live = f.live and bool(ends)
+    if step.body or step.final or any(step.handlers):
+        f.emit(step)
+
+
+def _with(f: Frame, node: ast.With | ast.AsyncWith) -> None:
+    swallows = False
+    for item in node.items:
+        value = objects.entered(f, expressions.read(f, item.context_expr), node)
+        swallows |= any(obj.path.endswith((".suppress", ".raises")) for obj in value.objects)
+        if item.optional_vars:
+            assign(f, item.optional_vars, value)
+    if swallows:
+        _try(f, ast.Try(node.body, [ast.ExceptHandler(None, None, [])], [], [], lineno=node.lineno))
+    else:
+        block(f, node.body)
+
+
+def _import(f: Frame, node: ast.Import) -> None:
+    for alias in node.names:
+        module = alias.name if alias.asname else alias.name.partition(".")[0]
+        f.names[alias.asname or module] = refer(Import(f, module))
+
+
+def _import_from(f: Frame, node: ast.ImportFrom) -> None:
+    for alias in node.names:
+        if alias.name == "*":
+            f.star_imports += (refer(Import(f, node.module or "", node.level)),)
+        else:
+            f.names[alias.asname or alias.name] = refer(Import(f, node.module or "", node.level, alias.name))
+
+
+READERS: dict[type[ast.stmt], Callable[[Frame, Any], object]] = {
+    ast.Expr: lambda f, node: isinstance(node.value, ast.Constant) or expressions.read(f, node.value),
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Return: _return,
+    ast.Raise: _raise,
+    ast.Assert: lambda f, node: expressions.read(f, node.test),
+    ast.Break: lambda f, node: leave(f, node, "break"),
+    ast.Continue: lambda f, node: leave(f, node, "continue"),
+    ast.If: _if,
+    ast.Match: _match,
+    ast.Try: _try,
+    ast.TryStar: _try,
+    ast.With: _with,
+    ast.AsyncWith: _with,
+    ast.For: lambda f, node: loops.for_(f, node),
+    ast.AsyncFor: lambda f, node: loops.for_(f, node),
+    ast.While: lambda f, node: loops.while_(f, node),
+    ast.Import: _import,
+    ast.ImportFrom: _import_from,
+    ast.Global: lambda f, node: setattr(f, "outer_names", f.outer_names.union(node.names)),
+    ast.Nonlocal: lambda f, node: setattr(f, "outer_names", f.outer_names.union(node.names)),
+    ast.FunctionDef: lambda f, node: definitions.function(f, node),
+    ast.AsyncFunctionDef: lambda f, node: definitions.function(f, node),
+    ast.ClassDef: lambda f, node: definitions.class_(f, node),
+}

@@ -1,0 +1,307 @@
+"""What the reader knows of a value."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING, Literal
+
+from edgewise.check.source import Site
+from edgewise.check.steps import CLEAN, UNKNOWN, Taint
+
+if TYPE_CHECKING:
+    from edgewise.check.reader.frame import Frame
+
+MAX_OPTIONS = 48  # things that one value may be; past this it is also "something else"
+MAX_TAINT = 64
+
+
+class Grade(IntEnum):
+    """What sort of model output a value is."""
+
+    NONE = 0
+    REPLY = 1  # the reply or its text: testing that it is there decides nothing
+    DATA = 2
+    CHOSEN = 3  # taken from the code's own table, by a key that the model wrote
+    REQUEST = 4  # a tool request, or part of one
+
+
+class Ref:
+    """Something that a value may refer to."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """Never changed once made. `open` means that it may be something besides its `refs` and `consts`."""
+
+    refs: tuple[Ref, ...] = ()
+    consts: tuple[object, ...] = ()
+    open: bool = True
+    taint: Taint = CLEAN
+    grade: Grade = Grade.NONE
+    most: float = UNKNOWN  # of a number, or of a collection's length
+    size: float = UNKNOWN  # in input tokens, were it put in a prompt
+    counter: int = 0  # the tick at which it began to count, or that of the counter that it compares
+    texts: tuple[Text, ...] = ()  # the prose that it was built from
+
+    def copy(self) -> Value:
+        return Value(
+            self.refs, self.consts, self.open, self.taint, self.grade, self.most, self.size, self.counter, self.texts
+        )
+
+    def tainted(self, taint: Taint, grade: Grade = Grade.DATA) -> Value:
+        if not taint:
+            return self
+        value = self.copy()
+        value.taint, value.grade = union(self.taint, taint), max(self.grade, grade)
+        return value
+
+    def blurred(self) -> Value:
+        """The same, with no number in it trusted."""
+        return Value(self.refs, self.consts, True, self.taint, self.grade, UNKNOWN, UNKNOWN, self.counter, self.texts)
+
+    @property
+    def const(self) -> object:
+        """Its one value, or `...` if it may have others."""
+        return self.consts[0] if len(self.consts) == 1 and not self.open and not self.refs else ...
+
+    @property
+    def string(self) -> str | None:
+        return const if isinstance(const := self.const, str) else None
+
+    @property
+    def objects(self) -> list[Obj]:
+        return [ref for ref in self.refs if isinstance(ref, Obj)]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Prose in the source, or the name of a file that holds some."""
+
+    site: Site
+    text: str
+    is_file: bool = False
+
+
+ANY = Value()
+NOTHING = Value(open=False, most=0, size=0)  # joins with anything to give that thing
+
+
+def constant(const: object) -> Value:
+    if isinstance(const, str):
+        return Value((), (const,), False, most=len(const), size=len(const.encode(errors="replace")))
+    if isinstance(const, int | float) and abs(const) < 1e18:
+        return Value((), (const,), False, most=const, size=24)
+    return Value((), (None,), False, size=4) if const is None else ANY
+
+
+NONE = constant(None)
+
+
+def refer(ref: Ref) -> Value:
+    return Value((ref,), (), False)
+
+
+def union(first: Taint, second: Taint) -> Taint:
+    if not second or first is second:
+        return first
+    both = first | second
+    return both if len(both) <= MAX_TAINT else frozenset(sorted(both)[-MAX_TAINT:])
+
+
+def join(a: Value, b: Value) -> Value:
+    """A value that may be either."""
+    if a is b or b is NOTHING:
+        return a
+    if a is NOTHING:
+        return b
+    refs = a.refs + tuple([ref for ref in b.refs if ref not in a.refs]) if b.refs else a.refs
+    consts = a.consts + tuple([const for const in b.consts if const not in a.consts]) if b.consts else a.consts
+    return Value(
+        refs[:MAX_OPTIONS],
+        consts[:MAX_OPTIONS],
+        a.open or b.open or len(refs) > MAX_OPTIONS or len(consts) > MAX_OPTIONS,
+        union(a.taint, b.taint),
+        max(a.grade, b.grade),
+        max(a.most, b.most),
+        max(a.size, b.size),
+        max(a.counter, b.counter),
+        join_texts(a.texts, b.texts),
+    )
+
+
+def join_texts(a: tuple[Text, ...], b: tuple[Text, ...]) -> tuple[Text, ...]:
+    return tuple(dict.fromkeys(a + b))[:MAX_OPTIONS] if a and b else a or b
+
+
+def join_all(values: Iterable[Value]) -> Value:
+    result = NOTHING
+    for value in values:
+        result = join(result, value)
+    return result
+
+
+@dataclass(slots=True, eq=False)
+class Args:
+    """The arguments of a call. `spread` holds whatever `*` and `**` passed that has no known place."""
+
+    node: ast.expr | ast.stmt
+    positional: list[Value] = field(default_factory=list)
+    named: dict[str, Value] = field(default_factory=dict)
+    spread: Value | None = None
+    starred: Value | None = None  # the collection after `*`
+
+    def get(self, name: str, position: int | None = None) -> Value | None:
+        if position is not None and position < len(self.positional):
+            return self.positional[position]
+        return self.named.get(name)
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.positional, *self.named.values(), *([self.spread] if self.spread else [])]
+
+    def having(self, *positional: Value) -> Args:
+        """Another call made from the same place."""
+        return Args(self.node, list(positional))
+
+
+@dataclass(slots=True, eq=False)
+class Obj(Ref):
+    """Anything with state. Attributes and constant keys share `fields`, and a store adds to what was there.
+
+    A "library" object is known by its dotted `path`. An "opaque" one came from a caller, and its path is only the
+    name that it goes by. `parent` is what it was taken from, and `args` the call that made it.
+    """
+
+    kind: Literal["list", "dict", "instance", "library", "opaque"]
+    born: int
+    path: str = ""
+    parent: Obj | None = None
+    args: Args | None = None
+    cls: Class | None = None
+    fields: dict[str, Value] = field(default_factory=dict)
+    items: Value = NOTHING  # elements, and values under keys that are not constant
+    elements: list[Value] | None = None  # in order, while a literal is unchanged
+    length: float = UNKNOWN
+    least: float = 0
+    length_taint: Taint = CLEAN
+    generic: bool = False  # stands for whatever a caller may pass
+    changed: bool = False
+    stated: bool = False  # the source caps its length, though perhaps at a number that is computed
+    site: Site | None = None  # of `args`
+
+
+@dataclass(slots=True, eq=False)
+class Function(Ref):
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    name: str
+    frame: Frame  # where it was defined
+    owner: Class | None = None
+    binding: Literal["method", "staticmethod", "classmethod", "property"] = "method"
+    attempts: float = 1  # under a retrying decorator
+
+    @property
+    def site(self) -> Site:
+        return Site(self.frame.source, self.node.lineno)
+
+
+@dataclass(slots=True, eq=False)
+class Class(Ref):
+    node: ast.ClassDef
+    frame: Frame  # its body
+    bases: list[Value] | None = None  # read when first needed
+    fields: dict[str, tuple[Class, ast.AnnAssign]] | None = None  # the same
+    generic: Obj | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Partial(Ref):
+    """A bound method, or a `functools.partial`."""
+
+    target: Value
+    positional: list[Value]
+    named: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Alias(Ref):
+    """A type expression, such as `list[Ticket]`."""
+
+    node: ast.expr
+    frame: Frame
+
+
+@dataclass(slots=True, eq=False)
+class Native(Ref):
+    """An edgewise flow, tool or agent."""
+
+    kind: Literal["flow", "tool", "agent", "ask"]
+    name: str
+    site: Site
+    settings: Args
+    target: Value = ANY
+    using: tuple[Args, ...] = ()
+
+
+def deep(values: Iterable[Value]) -> tuple[Taint, Grade]:
+    """The model output in these values and in what they hold."""
+    taint, grade = CLEAN, Grade.NONE
+    seen: set[int] = set()
+    level = list(values)
+    for _ in range(5):
+        inner: list[Value] = []
+        for value in level:
+            if value.taint:
+                taint, grade = union(taint, value.taint), max(grade, value.grade)
+            for ref in value.refs:
+                if isinstance(ref, Obj) and id(ref) not in seen:
+                    seen.add(id(ref))
+                    inner += ref.fields.values()
+                    inner.append(ref.items)
+        level = inner
+    return taint, grade
+
+
+def length(value: Value) -> float:
+    """The most items that it may hold."""
+    if value.most < UNKNOWN or value.open or not value.refs:
+        return value.most
+    lengths = [ref.length if isinstance(ref, Obj) else _members(ref) for ref in value.refs]
+    return max(lengths + [len(const) for const in value.consts if isinstance(const, str)])
+
+
+def _members(ref: Ref) -> float:
+    """Only an enum can be iterated as a class, and it has no more members than names."""
+    return len(ref.frame.names) if isinstance(ref, Class) and ref.frame.names else UNKNOWN
+
+
+def length_taint(value: Value) -> Taint:
+    taint = value.taint
+    for ref in value.objects:
+        taint = union(taint, ref.length_taint)
+    return taint
+
+
+def size(value: Value, depth: int = 0) -> float:
+    """The most input tokens that it may take up. A token is at least a byte."""
+    if value.size < UNKNOWN or value.open or not value.refs or depth > 4:
+        return value.size
+    sizes = [constant(const).size for const in value.consts]
+    for ref in value.refs:
+        if not isinstance(ref, Obj) or ref.changed or ref.elements is None:
+            return UNKNOWN
+        # Text inside data is written as JSON, where one byte may become six.
+        escape = 1 if depth == 0 and ref.kind == "list" else 6
+        inner = [_escaped(element, escape, depth) + 8 for element in ref.elements]
+        sizes.append(8 + sum(inner) + sum(len(key.encode(errors="replace")) + 4 for key in ref.fields))
+    return max(sizes)
+
+
+def _escaped(value: Value, escape: int, depth: int) -> float:
+    if (text := value.string) is not None:
+        return len(ascii(text)) + text.count('"') if escape > 1 else value.size
+    return size(value, depth + 1) * (1 if value.refs else escape)

@@ -1,0 +1,159 @@
+"""What `check` knows of other SDKs. To teach it one more, add rows here."""
+
+import re
+from typing import NamedTuple
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+AGENTS_SDK = "agents"
+# Package -> the provider whose prices apply to its model names ("" where the name says, or nothing does).
+PROVIDERS = {
+    "openai": "openai",
+    "anthropic": "anthropic",
+    "groq": "groq",
+    "google": "google",
+    "vertexai": "google",
+    "mistralai": "mistral",
+    "cohere": "cohere",
+    "ollama": "ollama",
+    "litellm": "",
+    "langchain_openai": "openai",
+    "langchain_anthropic": "anthropic",
+    "langchain_groq": "groq",
+    "langchain_google_genai": "google",
+    "langchain_ollama": "ollama",
+}
+FRAMEWORKS = words("""
+    edgewise langgraph pydantic_ai pocketflow smolagents crewai autogen autogen_agentchat llama_index dspy agno
+    instructor aisuite deepagents claude_agent_sdk strands swarm
+""")
+
+
+def is_sdk(package: str) -> bool:
+    return package in PROVIDERS or package in FRAMEWORKS or package.startswith("langchain")
+
+
+# Endings that mean a model call on any object, since a client is often passed in with no annotation.
+ENDPOINT = re.compile(
+    r"(?:^|\.)(?:"
+    r"completions(?:\.with_raw_response|\.with_streaming_response)?\.(?:create\w*|parse|stream)"
+    r"|responses(?:\.with_raw_response)?\.(?:create|parse|stream)"
+    r"|(?:Chat)?Completion\.a?create"
+    r"|generate_content(?:_stream|_async)?"
+    r"|chat\.(?:complete|complete_async|stream|stream_async|parse)"
+    r"|threads\.(?:runs\.(?:create|create_and_poll|stream|submit_tool_outputs\w*)|create_and_run\w*)"
+    r"|converse(?:_stream)?|invoke_model(?:_with_response_stream)?|create_chat_completion"
+    r")$"
+)
+# Endings that other libraries share (Twilio has `messages.create`), so the arguments must name a model or messages.
+SHARED_ENDPOINT = re.compile(r"(?:^|\.)(?:(?<!threads\.)messages\.(?:create|stream|parse)|interactions\.create)$")
+# Calls whose whole input is in their arguments.
+STATELESS = re.compile(r"(?:completions|messages|responses)\.\w+$|^(?:ollama|litellm)\.|models\.generate_content")
+# Package -> the last names that are model calls in it.
+CALLS = {
+    "ollama": words("chat generate"),
+    "litellm": words("completion acompletion text_completion atext_completion responses aresponses"),
+    "google": words("send_message send_message_stream send_message_async"),
+    "vertexai": words("send_message send_message_async"),
+    "cohere": words("chat chat_stream generate"),
+    "instructor": words("create create_partial create_iterable create_with_completion"),
+    "huggingface_hub": words("chat_completion text_generation"),
+    "llama_index": words("complete acomplete chat achat stream_chat stream_complete query aquery structured_predict"),
+}
+MODEL_KEYWORDS = ("model", "model_name", "model_id", "modelId")
+OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict", "maxTokens", "max_new_tokens")
+# Arguments that hold further settings.
+SETTINGS = (
+    ["config", "generation_config", "options", "model_settings", "inferenceConfig", "usage_limits", "automatic_function_calling"]
+)
+
+# LangChain: the classes that are a model, or a fixed chain around one.
+LANGCHAIN_MODEL = re.compile(
+    r"\.(?:(?:Azure|Base)?Chat(?!Prompt|Message|Generation|Result)[A-Z]\w*|init_chat_model|\w*LLMs?|(?:Azure)?OpenAI"
+    r"|Ollama|Anthropic|GoogleGenerativeAI|HuggingFace(?:Hub|Endpoint|Pipeline)|LlamaCpp|BaseLanguageModel)(?:\.|$)"
+)
+LANGCHAIN_CHAIN = re.compile(r"\.(?:\w+Chain|RetrievalQA\w*|load_\w+_chain|create_\w+_chain)(?:\.|$)")
+RUN = words("invoke ainvoke stream astream astream_events astream_log predict apredict run arun __call__")
+RUN_EACH = words("batch abatch")
+# Methods that give back the same runnable with more settings.
+CONFIGURE = words("""
+    bind bind_tools bind_functions with_structured_output with_config with_types with_retry with_fallbacks
+    configurable_fields configurable_alternatives with_options clone
+""")
+REPEATING = words("with_retry with_fallbacks")  # these make an unknown number of calls
+PIPES = words("""
+    RunnableLambda RunnableParallel RunnableSequence RunnableMap RunnablePassthrough RunnableWithMessageHistory assign
+""")
+GRAPHS = words("StateGraph MessageGraph Graph")
+
+
+class Framework(NamedTuple):
+    """A library's own agent loop."""
+
+    package: str
+    builders: frozenset[str]  # what makes the agent
+    runs: frozenset[str]  # the methods that run it
+    caps: tuple[str, ...]  # the settings that state a cap; the first counts model calls if `exact`
+    needs_tools: bool = True  # with no tools it is one call
+    exact: bool = False
+
+
+_PYDANTIC_RUNS = words("run run_sync run_stream run_stream_sync run_stream_events iter to_cli to_cli_sync")
+PREBUILT_GRAPHS = words("create_react_agent create_agent create_supervisor create_swarm create_deep_agent")
+_LANGGRAPH_CAPS = ("recursion_limit", "run_limit", "thread_limit")
+AGENTS = (
+    Framework("pydantic_ai", words("Agent"), _PYDANTIC_RUNS, ("request_limit", "tool_calls_limit"), exact=True),
+    Framework(AGENTS_SDK, words("Agent SandboxAgent"), words("as_tool"), ("max_turns",), exact=True),
+    Framework("langgraph", PREBUILT_GRAPHS, RUN, _LANGGRAPH_CAPS, needs_tools=False),
+    Framework("langchain", words("create_agent"), RUN, _LANGGRAPH_CAPS),
+    Framework("langchain", words("AgentExecutor initialize_agent create_sql_agent"), RUN, ("max_iterations",), False),
+    Framework("deepagents", PREBUILT_GRAPHS, RUN, _LANGGRAPH_CAPS, needs_tools=False),
+    Framework("smolagents", words("CodeAgent ToolCallingAgent"), words("run"), ("max_steps",), needs_tools=False),
+    Framework("crewai", words("Crew Agent"), words("kickoff kickoff_async"), ("max_iter",)),
+    Framework("agno", words("Agent Team"), words("run arun print_response aprint_response"), ("tool_call_limit",)),
+    Framework("google", words("Runner InMemoryRunner"), words("run run_async run_debug"), ("max_llm_calls",)),
+    Framework("strands", words("Agent"), words("__call__ invoke_async stream_async"), ()),
+    Framework("llama_index", words("ReActAgent FunctionAgent"), words("run chat achat"), ("max_iterations",), False),
+    Framework("dspy", words("ReAct"), words("__call__"), ("max_iters",), needs_tools=False),
+    Framework("dspy", words("Predict ChainOfThought"), words("__call__"), ()),
+    Framework("autogen", words("AssistantAgent"), words("run run_stream on_messages"), ("max_tool_iterations",)),
+    Framework("autogen", words("UserProxyAgent ConversableAgent"), words("initiate_chat"), ("max_turns",), False),
+    Framework("swarm", words("Swarm"), words("run"), ("max_turns",), needs_tools=False),
+    Framework("claude_agent_sdk", words("query ClaudeSDKClient"), words("query"), ("max_turns",), needs_tools=False),
+    Framework("anthropic", words("tool_runner"), words("tool_runner"), ("max_iterations",), False, exact=True),
+)
+AGENTS_SDK_RUN = re.compile(r"\.(?:Runner\.run(?:_sync|_streamed)?|run_demo_loop)$")
+TOOL_SETTINGS = ("tools", "toolsets", "mcp_servers", "functions")
+MEMBER_SETTINGS = ("agent", "agents", "members", "sub_agents")  # agents inside an agent
+TOOL_DECORATORS = words("tool tool_plain toolset")
+PROMPT_SETTINGS = ("instructions", "instruction", "system_prompt", "system", "system_instruction", "prompt")
+
+# Fields of a reply. Any other is taken to be something that the model wrote.
+ENVELOPE = words("""
+    choices message messages content text delta output output_text response candidates parts parsed output_parsed
+    final_output data thinking reasoning reasoning_content result
+""")
+BOOKKEEPING = words("""
+    usage usage_metadata response_metadata _hidden_params model created status_code headers refusal eval_count
+    prompt_eval_count total_tokens input_tokens output_tokens prompt_tokens completion_tokens
+""")
+TOOL_REQUEST = words("tool_calls function_call function_calls tool_use toolUse tool_call requires_action")
+
+# An object that cannot be resolved, but is named like a model. Such a call sets a label and never a bound.
+LLM_NAME = re.compile(r"(?:^|_)(?:llm|gpt\d*|chatgpt|claude|gemini)(?:$|_)", re.IGNORECASE)
+BUILDER_NAME = re.compile(
+    r"^_?(?:get|create|make|build|load|init\w*|setup|set|configure|format|parse|log)_(?!.*(?:response|answer|reply))"
+)
+MODEL_PART = re.compile(r"llm|model|chat", re.IGNORECASE)  # in `prompt | model`
+RUNNABLE_NAME = re.compile(r"model|chain|chat|runnable|grader|router|agent|planner|extractor", re.IGNORECASE)
+LLM_METHODS = (
+    RUN
+    | RUN_EACH
+    | words("""
+    chat achat complete acomplete completion generate agenerate query ask call acall generate_response generate_text
+    chat_completion get_response think
+""")
+)

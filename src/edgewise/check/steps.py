@@ -1,0 +1,201 @@
+"""A function reduced to what matters here: model calls, other steps, and the control flow around them.
+
+The reader builds these trees. Labels, bounds, findings and graphs are each one walk over them.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from edgewise.check.source import Site
+
+# The model calls that a value came from. Each is the tick of the reader's clock at which it was read, so
+# "made inside this loop" is a comparison.
+Taint = frozenset[int]
+CLEAN: Taint = frozenset()
+UNKNOWN = math.inf  # a count or a size that the source does not state
+
+ExitKind = Literal["return", "break", "continue", "raise", "recurse"]
+
+
+class ModelName(NamedTuple):
+    """A model as the source gives it. `name` is None when it is computed at run time."""
+
+    name: str | None
+    price: tuple[float, float] | None = None  # USD per million input and output tokens
+    fallbacks: tuple["ModelName", ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    site: Site
+
+
+Block = list[Step]
+
+
+@dataclass(slots=True, eq=False)
+class Ask(Step):
+    """One model call. `native` calls go through edgewise, so its limits apply to them."""
+
+    name: str
+    tick: int
+    reads: Taint
+    input_tokens: float = UNKNOWN
+    output_tokens: float = UNKNOWN
+    model: ModelName | None = None
+    native: bool = False
+    structured: bool = False  # it sends tools or a schema
+    no_output_cap: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Action(Step):
+    """A step that is not a model call. `runs` is the model output that it executes, if any."""
+
+    name: str
+    kind: Literal["work", "io", "clock", "random", "person", "review", "helper"] = "work"
+    runs: Taint = CLEAN
+    assumed: bool = False  # its source was not read, and it is taken to make no model call
+    hidden: bool = False  # a note on the step before, and not drawn
+
+
+@dataclass(slots=True, eq=False)
+class Unresolved(Step):
+    """A call that may make any number of model calls."""
+
+    name: str
+
+
+@dataclass(slots=True, eq=False)
+class Exit(Step):
+    kind: ExitKind
+
+
+@dataclass(slots=True, eq=False)
+class Branch(Step):
+    """One arm runs. `counter` is the tick at which a counter in the test began, or 0."""
+
+    arms: list[Block]
+    titles: list[str]
+    taint: Taint = CLEAN
+    counter: int = 0
+    picks: bool = False  # a choice by the model even if no arm shows a step
+
+
+@dataclass(slots=True, eq=False)
+class Loop(Step):
+    """`body` runs between `least` and `most` times.
+
+    The reader goes round twice: the first pass takes the ticks from `start` to `again`, and `body` is the second.
+    """
+
+    body: Block
+    kind: Literal["rows", "range", "while", "recursion", "agent"]
+    least: float = 0
+    most: float = UNKNOWN
+    taint: Taint = CLEAN  # of the test, or of the length of what is iterated
+    capped: bool = False
+    start: int = 0
+    again: int = 0
+    picks: bool = False  # it runs over the model's tool requests
+
+
+@dataclass(slots=True, eq=False)
+class Try(Step):
+    body: Block
+    handlers: list[Block]
+    final: Block
+
+
+class Policy(NamedTuple):
+    """What the source says of an edgewise tool."""
+
+    site: Site
+    writes: bool
+    declared: bool  # its effect is
+    guarded: bool  # by an approval, a policy or a rule
+    approval: bool = False
+    delegate: bool = False  # it is a flow or an agent
+
+
+@dataclass(slots=True, eq=False)
+class Call(Step):
+    """A call to the project's own code.
+
+    With a `tick`, `body` is shared with other callers, and that tick and `reads` stand for the model calls in it.
+    """
+
+    name: str
+    body: Block
+    counts: bool = False  # a step in its own right, whatever is in it
+    tool: Policy | None = None
+    tick: int = 0
+    reads: Taint = CLEAN
+
+
+@dataclass(slots=True, eq=False)
+class Scope(Step):
+    """A flow, agent call or `ew.ask`, with the limits and the model that it sets."""
+
+    body: Block
+    limits: dict[str, float]
+    model: ModelName | None = None
+    override: ModelName | None = None  # from `.using(model=)`
+    flow: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Turns(Step):
+    """The loop of an `ew.Agent`, or the one turn of `ew.ask`."""
+
+    ask: Ask
+    tools: list[Block]  # one call of each
+    checks: Block  # run on each answer
+    made: Site
+    is_agent: bool
+    ruled: bool
+
+
+class Edge(NamedTuple):
+    start: str
+    end: str
+    by_model: bool = False
+    title: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Network(Step):
+    """A graph that the source declares. `body` is its meaning, and `edges` its drawing."""
+
+    body: Block
+    nodes: dict[str, Call] = field(default_factory=dict)
+    edges: list[Edge] = field(default_factory=list)
+
+
+def blocks(step: Step) -> list[Block]:
+    match step:
+        case Call() | Loop() | Scope() | Network():
+            return [step.body]
+        case Branch():
+            return step.arms
+        case Try():
+            return [step.body, *step.handlers, step.final]
+        case Turns():
+            return [[step.ask], *step.tools, step.checks]
+    return []
+
+
+def walk(block: Block, seen: set[int]) -> Iterator[Step]:
+    """Every step beneath, skipping the blocks whose ids are in `seen` and adding the rest."""
+    pending = list(reversed(block))
+    while pending:
+        step = pending.pop()
+        yield step
+        for inner in reversed(blocks(step)):
+            if isinstance(step, Call):
+                if id(inner) in seen:
+                    continue
+                seen.add(id(inner))
+            pending.extend(reversed(inner))
