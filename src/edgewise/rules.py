@@ -68,7 +68,7 @@ def sourced(
     def test(args: dict[str, Any], seen: Evidence) -> str | None:
         known = _returned(seen, sources, field)
         for value in _values(args, argument):
-            if value not in known and not (prompt and _has_word(seen.prompt, value)):
+            if value not in known and not (prompt and has_word(seen.prompt, value)):
                 return (
                     f"{argument} must be a value{f' of {field}' if field else ''} from {where}, and {value!r} is not."
                 )
@@ -100,7 +100,7 @@ def cites(
         if pattern:
             named = [found[found.lastindex or 0] for text in named for found in re.finditer(pattern, text)]
         known = _returned(seen, sources, field)
-        unknown = [n for n in named if n not in known and (field or not any(_has_word(text, n) for text in known))]
+        unknown = [n for n in named if n not in known and (field or not any(has_word(text, n) for text in known))]
         if not unknown:
             return None
         return (
@@ -179,6 +179,6 @@ def _values(data: Any, path: str | None) -> Iterator[str]:
         yield str(int(data) if isinstance(data, float) and data.is_integer() else data)
 
 
-def _has_word(text: str, word: str) -> bool:
+def has_word(text: str, word: str) -> bool:
     # "12" is no word of "AB-12", "12.50" or "12@shop", but it is one of "Refund 12."
     return bool(word and re.search(rf"(?<!\w)(?<!\w[-.@/:]){re.escape(word)}(?![-.@/:]?\w)", text))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from edgewise.agent.rule import Evidence, Rule
+from edgewise.agent.rule import WAIVER, Evidence, Rule
 from edgewise.journal import records as r
 from edgewise.runtime.branch import Branch
 from edgewise.types.errors import RuleBroken
@@ -21,6 +21,8 @@ class Referee:
     def objection(self, rules: Sequence[Rule], subject: Any) -> tuple[str, str] | None:
         """The first rule that a call's arguments or an answer would break, and what to tell the model."""
         evidence = Evidence(self._branch.seen_uses(), self._branch.uses, self._prompt)
+        if waived := WAIVER.get():
+            rules = [rule for rule in rules if not waived(rule)]
         for rule in rules:
             if problem := rule.test(subject, evidence):
                 return rule.description, problem

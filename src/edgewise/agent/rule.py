@@ -1,6 +1,7 @@
 """What a rule is. `edgewise.rules` has the ones that users write with."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,3 +41,7 @@ class Rule:
 
     def __repr__(self) -> str:
         return f"ew.rules.{self.description}"
+
+
+# Says which rules to switch off, so that `edgewise compare` can measure what each is worth.
+WAIVER: ContextVar[Callable[[Rule], bool] | None] = ContextVar("waiver", default=None)
