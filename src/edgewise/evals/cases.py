@@ -1,0 +1,151 @@
+"""What an eval is made of: cases, what is expected of them, and the builds that run them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
+
+from edgewise.agent.rule import Rule
+from edgewise.models.model import Model
+from edgewise.runtime.runnable import Runnable
+from edgewise.runtime.shapes import explain
+from edgewise.types.errors import UsageError
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _text(value: Any) -> Any:
+    """YAML reads `id: 7` and `contains: 49` as numbers."""
+    return str(value) if type(value) is int else value
+
+
+def _tool_name(tool: Any) -> Any:
+    return (getattr(tool, "name", None) or tool.__name__) if callable(tool) else tool
+
+
+def _call(value: Any) -> Any:
+    return {"tool": value} if isinstance(value, str) or callable(value) else value
+
+
+_Many = BeforeValidator(_listed)
+_Text = Annotated[str, BeforeValidator(_text)]
+_ToolName = Annotated[str, BeforeValidator(_tool_name)]
+_Count = Annotated[int, Field(ge=0)]
+_Amount = Annotated[float, Field(ge=0)]
+_ModelChoice = InstanceOf[Model] | str | None
+
+
+class _Settings(BaseModel):
+    """A misspelt field is refused, because an expectation that is ignored always passes."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValueError as error:
+            name = f"{type(self).__name__} {fields['id']!r}" if "id" in fields else type(self).__name__
+            raise UsageError(f"{name} is not valid: {explain(error)}.") from None
+
+
+class Called(_Settings):
+    """A call of `tool` whose arguments include `args`. It must have succeeded, or with `fails` must have failed."""
+
+    tool: _ToolName
+    args: dict[str, Any] = {}
+    fails: bool = False
+
+
+_Calls = Annotated[Sequence[Annotated[Called, BeforeValidator(_call)]], _Many]
+
+
+class Expect(_Settings):
+    """What a run must do to pass. docs/evals.md describes each field."""
+
+    status: Literal["done", "waiting", "failed"] | None = None
+    output: Any = None
+    contains: Annotated[Sequence[_Text], _Many] = ()
+    excludes: Annotated[Sequence[_Text], _Many] = ()
+    matches: Annotated[Sequence[re.Pattern[str]], _Many] = ()
+    cites: Annotated[Sequence[_Text], _Many] = ()
+    calls: _Calls = ()
+    order: Literal["any", "in_order", "exact"] = "any"
+    forbidden: _Calls = ()
+    max_calls: _Count | None = None
+    max_tool_calls: _Count | None = None
+    max_tokens: _Count | None = None
+    max_usd: _Amount | None = None
+    max_seconds: _Amount | None = None
+    rules: Annotated[Sequence[InstanceOf[Rule]], _Many] = ()
+    check: Annotated[Sequence[Callable[..., Any]], _Many] = ()
+    judge: str | None = None
+
+
+class Case(Expect):
+    """One input, and what is expected of each run on it.
+
+    `input` is a flow's arguments, by name or in order, or an agent's prompt. `approve` answers every approval, and
+    `answers` the other questions in turn. `unforeseen` marks an input that the code's author did not plan for.
+    """
+
+    id: Annotated[_Text, Field(min_length=1)]
+    input: Any = None
+    approve: bool | None = None
+    answers: Sequence[Any] = ()
+    principal: Any = None
+    deps: Any = None
+    unforeseen: bool | None = None
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class Build(_Settings):
+    """One way to do the job. `declines` tells from an output that the build has given up, as with "unknown"."""
+
+    flow: InstanceOf[Runnable[..., Any]]
+    model: _ModelChoice = None
+    declines: Callable[[Any], bool] | None = None
+    without: str | None = None  # the description of a rule that is switched off
+
+
+def _build(value: Any) -> Any:
+    return {"flow": value} if isinstance(value, Runnable) else value
+
+
+class Suite(_Settings):
+    """Cases, and the `flow` or the named `builds` that run them. `expect` holds for every case besides its own."""
+
+    cases: Sequence[Case] = ()
+    flow: InstanceOf[Runnable[..., Any]] | None = None
+    builds: dict[str, Annotated[Build, BeforeValidator(_build)]] = {}
+    expect: Expect = Expect()
+    trials: Annotated[int, Field(ge=1)] = 1
+    model: _ModelChoice = None
+    judge_model: _ModelChoice = None
+    min_pass: Annotated[float, Field(ge=0, le=1)] | None = None
+    name: str = "suite"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if twice := [id for id, count in Counter(case.id for case in self.cases).items() if count > 1]:
+            raise ValueError(f"two cases have the id {twice[0]!r}")
+        if self.flow and self.builds:
+            raise ValueError("give flow or builds, not both")
+        return self
+
+    def all_builds(self) -> dict[str, Build]:
+        """Each build by name, with the suite's model unless it has its own."""
+        builds = {self.flow.name: Build(flow=self.flow)} if self.flow else self.builds
+        return {name: build.model_copy(update={"model": build.model or self.model}) for name, build in builds.items()}
+
+    def only(self, *cases: Case | str) -> Self:
+        """The same suite with some of its cases."""
+        wanted = set(map(str, cases))
+        if unknown := wanted - {case.id for case in self.cases}:
+            raise UsageError(f"{self.name} has no case {min(unknown)!r}.")
+        return self.model_copy(update={"cases": [case for case in self.cases if case.id in wanted]})
