@@ -1,5 +1,6 @@
 """The hook through which `edgewise.otel` watches runs. While `active` is None, each hook is one test of it."""
 
+import os
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -35,3 +36,8 @@ class Observer(Protocol):
 
 
 active: Observer | None = None
+
+
+def otlp_setting(name: str) -> str | None:
+    """A standard setting of the span exporter, such as "ENDPOINT". Reading it loads nothing of OpenTelemetry."""
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
