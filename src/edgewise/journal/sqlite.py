@@ -14,7 +14,7 @@ from edgewise._loop import PerLoop
 from edgewise.journal.owners import Owners
 from edgewise.journal.records import Record, decode, encode, now
 from edgewise.journal.sqlite_file import connect, explain
-from edgewise.journal.store import RunFilter, RunInfo, busy, fenced, not_found
+from edgewise.journal.store import NAMES, RunFilter, RunInfo, busy, fenced, not_found
 from edgewise.journal.syncer import Syncer, settle
 from edgewise.types.errors import StoreError
 from edgewise.types.messages import Message, Usage
@@ -155,7 +155,7 @@ class SqliteStore:
             self.syncer.request((waiter,))
             await waiter
 
-    def _live(self, n: int, owner: str | None) -> bool:
+    def is_live(self, n: int, owner: str | None) -> bool:
         return n in self.held if self._owners.is_me(owner) else self._owners.alive(owner)
 
     async def create(self, id: str, name: str, principal: str | None, first: Record) -> SqliteLease | None:
@@ -176,7 +176,7 @@ class SqliteStore:
         if not found:
             raise not_found(id)
         n, owner, epoch, posts = found
-        if self._live(n, owner):
+        if self.is_live(n, owner):
             raise busy(id)
         return n, epoch, posts
 
@@ -193,9 +193,9 @@ class SqliteStore:
             if not db.execute(query, (encode(record), once, id)).rowcount:
                 return False
             db.execute(
-                "UPDATE runs SET posts = posts + 1, status = CASE status WHEN 'waiting' THEN 'paused' ELSE status END"
-                " WHERE id = ?",
-                (id,),
+                "UPDATE runs SET posts = posts + 1, updated = ?,"
+                " status = CASE status WHEN 'waiting' THEN 'paused' ELSE status END WHERE id = ?",
+                (now(), id),
             )
         await self.sync()
         return True
@@ -209,7 +209,7 @@ class SqliteStore:
 
     def _info(self, row: tuple[Any, ...]) -> RunInfo:
         n, owner, id, name, principal, status, created, updated, usage, wake = row
-        if status == "running" and not self._live(n, owner):
+        if status == "running" and not self.is_live(n, owner):
             status = "paused"
         spent = json.decode(usage, type=Usage) if usage else Usage()
         return RunInfo(id, name, principal, status, created, updated, spent, wake)
@@ -234,6 +234,16 @@ class SqliteStore:
         query = f"{INFO} WHERE {' AND '.join(terms) or 1} ORDER BY n DESC LIMIT ?"
         found = map(self._info, self.read(query, *terms.values(), -1 if unsure else limit))
         return [info for info in found if where.status in (None, info.status)][:limit]
+
+    async def names(self) -> list[str]:
+        return [name for (name,) in self.read(NAMES.format(runs="runs"))]
+
+    async def first_records(self, ids: Sequence[str], max_bytes: int) -> dict[str, Record]:
+        query = (
+            "SELECT id, data FROM runs JOIN records ON records.rowid = (SELECT min(rowid) FROM records WHERE run = n)"
+            f" WHERE length(data) <= ? AND id IN ({', '.join('?' * len(ids))})"
+        )
+        return {id: decode(data) for id, data in self.read(query, max_bytes, *ids)}
 
     async def delete(self, id: str) -> None:
         with self.transaction() as db:

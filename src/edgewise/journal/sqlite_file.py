@@ -18,6 +18,7 @@ SCHEMA = (
         status TEXT NOT NULL, created INTEGER NOT NULL, updated INTEGER NOT NULL, usage BLOB, wake INTEGER,
         owner TEXT, epoch INTEGER NOT NULL DEFAULT 1, posts INTEGER NOT NULL DEFAULT 0)""",
     "CREATE INDEX unfinished ON runs (status) WHERE status != 'done'",
+    "CREATE INDEX runs_of_flow ON runs (name)",
     "CREATE TABLE records (run INTEGER NOT NULL, data BLOB NOT NULL, once TEXT)",
     "CREATE INDEX records_of_run ON records (run)",
     "CREATE UNIQUE INDEX posted ON records (run, once) WHERE once IS NOT NULL",
@@ -69,10 +70,14 @@ def connect(path: Path | None) -> sqlite3.Connection:
     return db
 
 
+def private_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.name == ".edgewise":
+        (folder / ".gitignore").write_text("*\n")
+
+
 def _create_private(path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.parent.name == ".edgewise":
-        (path.parent / ".gitignore").write_text("*\n")
+    private_folder(path.parent)
     os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
 
 

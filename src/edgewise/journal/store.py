@@ -10,6 +10,13 @@ from edgewise.types.errors import RunBusy, RunNotFound, StoreError
 from edgewise.types.messages import Message, Usage
 from edgewise.types.trace import Status
 
+# Hops from name to name through an index, where DISTINCT would read every run. SQLite and Postgres both take it.
+NAMES = """
+    WITH RECURSIVE found (name) AS (
+        SELECT min(name) FROM {runs}
+        UNION ALL SELECT (SELECT min(name) FROM {runs} WHERE name > found.name) FROM found WHERE name IS NOT NULL)
+    SELECT name FROM found WHERE name IS NOT NULL ORDER BY (SELECT max(n) FROM {runs} WHERE name = found.name) DESC"""
+
 
 class RunInfo(Struct):
     """One row of a listing. Times are Unix milliseconds; `usage` is as of the last time the run stopped."""
@@ -78,6 +85,12 @@ class Store(Protocol):
 
     async def runs(self, where: RunFilter, limit: int) -> list[RunInfo]:
         """Newest first."""
+
+    async def names(self) -> list[str]:
+        """The name of each flow that has a run, the one that started last first."""
+
+    async def first_records(self, ids: Sequence[str], max_bytes: int) -> dict[str, Record]:
+        """The record that each run began with, unless it is larger than `max_bytes`."""
 
     async def delete(self, id: str) -> None:
         """Remove a run and its records. Raises as `claim` does."""
