@@ -1,5 +1,6 @@
 """Query time over 100,000 chunks, and the time to re-index 5,000 unchanged files.
 
+    python benchmarks/retrieval_speed.py SOURCES WORK [--store postgresql://...] --build
     python benchmarks/retrieval_speed.py SOURCES WORK [--store postgresql://...]
 
 SOURCES is a folder of real code, such as the one that retrieval_quality.py reads. Its files are copied into WORK, as
@@ -10,7 +11,6 @@ copy gets that vector plus noise. Questions go through the real model every time
 import argparse
 import asyncio
 import hashlib
-import itertools
 import sqlite3
 import statistics
 import time
@@ -48,46 +48,55 @@ class CopyEmbedder(LocalEmbedder):
         return vector
 
 
-def fill(sources: list[Path], target: Path, enough) -> Path:
+def fill(sources: list[Path], target: Path, enough) -> None:
     """Copy files, round and round, until `enough(files, chunks)`."""
-    texts = [(f"{repo.name}/{path}", text) for repo in sources for path, text in Repository(repo).texts()]
+    texts = [(n, path, text) for n, repo in enumerate(sources) for path, text in Repository(repo).texts()]
+    sizes = [len(chunk_file(path, text)) for _, path, text in texts]
     files = chunks = 0
-    for n, (path, text) in enumerate(itertools.cycle(texts)):
-        if enough(files, chunks):
-            break
-        file = target / str(n // len(texts)) / path
+    while not enough(files, chunks):
+        lap, at = divmod(files, len(texts))
+        repo, path, text = texts[at]
+        file = target / f"{lap}-{repo}" / path  # Digits are not embedded, so a copy reads as its original does.
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8")
-        files, chunks = files + 1, chunks + len(chunk_file(path, text))
+        files, chunks = files + 1, chunks + sizes[at]
     print(f"{target.name}: {files:,} files, {chunks:,} chunks")
-    return target
 
 
-async def main(sources: Path, work: Path, store: str | None) -> None:
+async def time_queries(name: str, index: Index, questions: list[str], *, update: bool) -> None:
+    times = []
+    for question in ["the first", *questions]:
+        start = time.perf_counter()
+        await index.search(question, update=update)
+        times.append((time.perf_counter() - start) * 1000)
+    cuts = statistics.quantiles(times[1:], n=100, method="inclusive")
+    print(f"{name}: median {cuts[49]:.1f} ms, p95 {cuts[94]:.1f}, p99 {cuts[98]:.1f}; the first took {times[0]:.0f}")
+
+
+async def main(sources: Path, work: Path, store: str | None, build: bool) -> None:
     sets = tomllib.loads(Path(__file__).with_name("retrieval_questions.toml").read_text())
-    repos = [sources / name for name in sets if (sources / name).is_dir()]
-    questions = [row[0] for repo in sets.values() for row in repo["answerable"]]
     work.mkdir(parents=True, exist_ok=True)
     options = {"store": store or work / "index", "embedder": CopyEmbedder(work / "vectors.db")}
+    if build:
+        sizes = {"large": lambda _, chunks: chunks >= 100_000, "wide": lambda files, _: files >= 5000}
+        for name, enough in sizes.items():
+            if not (work / name).exists():
+                fill([sources / repo for repo in sets if (sources / repo).is_dir()], work / name, enough)
+            async with Index(work / name, **options) as index:
+                await index.update()
+        return
 
-    async with Index(fill(repos, work / "large", lambda _, chunks: chunks >= 100_000), **options) as index:
-        await index.update()
-        await index.close()
-        times = []
-        for question in ["the first", *questions]:
-            start = time.perf_counter()
-            await index.search(question, update=False)
-            times.append((time.perf_counter() - start) * 1000)
-    cuts = statistics.quantiles(times[1:], n=100)
-    print(f"query: median {cuts[49]:.1f} ms, p95 {cuts[94]:.1f}, p99 {cuts[98]:.1f}; the first took {times[0]:.0f}")
-
-    repo, times = fill(repos, work / "wide", lambda files, _: files >= 5000), []
-    for _ in range(6):
+    questions = [row[0] for repo in sets.values() for row in repo["answerable"]]
+    async with Index(work / "large", **options) as index:
+        await time_queries("query", index, questions, update=False)
+        await time_queries("query after a look at the files", index, questions[:30], update=True)
+    times = []
+    for _ in range(5):
         start = time.perf_counter()
-        async with Index(repo, **options) as index:
+        async with Index(work / "wide", **options) as index:  # A new one reads and hashes every file.
             update = await index.update()
         times.append(time.perf_counter() - start)
-    print(f"re-index of {update.unchanged:,} unchanged files: median {statistics.median(times[1:]):.2f} s")
+    print(f"re-index of {update.unchanged:,} unchanged files: median {statistics.median(times):.2f} s")
 
 
 if __name__ == "__main__":
@@ -95,4 +104,5 @@ if __name__ == "__main__":
     parser.add_argument("sources", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--store")
+    parser.add_argument("--build", action="store_true", help="make the indexes that a later run times")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -42,7 +42,7 @@ async def test_an_endpoint_is_retried_and_its_rows_are_put_in_order(endpoint, sh
     [
         ({"status": 401, "text": "bad key k3y"}, AccessDenied),
         ({"status": 429, "headers": {"Retry-After": "86400"}}, RateLimited),
-        ({"status": 307, "headers": {"Location": "/v1/embeddings"}}, Rejected),
+        ({"status": 307, "headers": {"Location": "/v1/embeddings"}}, AccessDenied),
         ({"text": "<html>"}, Rejected),
         ({"text": '{"data": [{"index": 0, "embedding": [1]}]}'}, Rejected),
     ],

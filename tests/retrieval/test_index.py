@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from edgewise.retrieval import Index
+from edgewise.retrieval import Index, Repository, scanning
 from edgewise.types.errors import StoreError, UsageError
 from tests.retrieval.support import SHOP, HashEmbedder, write
 
@@ -75,6 +75,35 @@ async def test_an_edit_that_keeps_size_and_time_is_noticed(index, shop):
     write(shop, {"README.md": SHOP["README.md"].replace("small", "giant")})
     os.utime(shop / "README.md", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert "giant" in (await index.search("readme giant")).hits[0].text
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs change times")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"README.md": SHOP["README.md"].replace("small", "giant")},
+        {"empty/new.py": "x"},
+        {"web/.gitignore": "*"},
+        {"../.git/info/exclude": "*.ts"},
+        {"logo": "text"},
+    ],
+)
+async def test_a_repository_that_stands_still_is_not_read_again_until_it_changes(shop, monkeypatch, change):
+    monkeypatch.setattr(scanning, "SETTLED_NS", 0)
+    write(shop, {"web/.gitignore": ".gitignore", "logo": b"\0", "../.git/HEAD": ""})
+    (shop / "empty").mkdir()
+    await asyncio.sleep(0.02)  # The file system's clock ticks every few milliseconds.
+    async with Index(shop, embedder=HashEmbedder()) as index:
+        await index.update()
+        with monkeypatch.context() as patch:
+            patch.delattr(Repository, "load")
+            assert (await index.update()).unchanged == len(SHOP)
+        before = (shop / "README.md").stat()
+        write(shop, change)
+        if "README.md" in change:
+            os.utime(shop / "README.md", ns=(before.st_atime_ns, before.st_mtime_ns))
+        update = await index.update()
+    assert update.added + update.changed + update.removed == 1
 
 
 async def test_files_that_are_deleted_ignored_or_now_binary_are_dropped(index, shop):

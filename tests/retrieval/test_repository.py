@@ -63,6 +63,7 @@ def test_code_about_secrets_is_kept(tmp_path):
         ("a.py", 'db_password = "correct-horse-9"', "horse"),
         ("a.py", 'URL = "postgres://app:hunter2@db/app"', "hunter2"),
         ("compose.yml", "env:\n  POSTGRES_PASSWORD: hunter\n  PORT: 1", "hunter"),
+        ("deploy.sh", "export DB_PASSWORD=hunter", "hunter"),
         ("a.json", '{"apiKey": "open sesame", "port": 1}', "sesame"),
         ("a.py", "-----BEGIN RSA PRIVATE KEY-----\n" + "MIIE" * 16 + "\n-----END RSA PRIVATE KEY-----\nx", "MIIE"),
     ],

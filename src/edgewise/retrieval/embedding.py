@@ -6,23 +6,24 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol
-from urllib.parse import urlsplit
 
+import aiohttp
 import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
+from yarl import URL
 
-from edgewise.types.errors import AccessDenied, ModelError, RateLimited, Rejected, Unavailable, UsageError
+from edgewise.models.retry import backoff
+from edgewise.models.wire.endpoint import proxy_for
+from edgewise.models.wire.failures import classify
+from edgewise.types.errors import ModelError, Rejected, Unavailable, UsageError
 
 if TYPE_CHECKING:
-    import aiohttp
     from fastembed import TextEmbedding
 
 Vectors = NDArray[np.float32]
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_ATTEMPTS = 4
-_MAX_WAIT = 30.0  # seconds
 _loading = threading.Lock()
 
 
@@ -81,51 +82,40 @@ class EndpointEmbedder:
     """A server that speaks OpenAI's embeddings API. It is sent the repository's text, and `api_key` if given."""
 
     def __init__(self, model: str, *, base_url: str, api_key: str | None = None, timeout: float = 60) -> None:
-        url = urlsplit(base_url)
-        if url.scheme not in ("http", "https") or not url.hostname:
+        base = URL(base_url)
+        if base.scheme not in ("http", "https") or not base.host:
             raise UsageError("base_url must be an http or https URL, such as http://localhost:11434/v1.")
-        self.name = f"{model} at {url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
-        self._model, self._timeout = model, timeout
-        self._url = url._replace(path=url.path.rstrip("/") + "/embeddings").geturl()
-        self._key = api_key
+        path = base.path.rstrip("/")
+        self.name = f"{model} at {base.host_port_subcomponent}{path}"
+        self._model, self._key, self._timeout = model, api_key, aiohttp.ClientTimeout(total=timeout)
+        self._url = base.with_path(f"{path}/embeddings", keep_query=True)
 
     async def embed(self, texts: Sequence[str], *, query: bool = False) -> Vectors:
-        import aiohttp
-
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        timeout = aiohttp.ClientTimeout(total=self._timeout)
-        async with aiohttp.ClientSession(headers=headers, timeout=timeout, trust_env=True) as session:
-            for attempt in range(_ATTEMPTS - 1):
+        async with aiohttp.ClientSession(headers=headers, timeout=self._timeout, proxy=proxy_for(self._url)) as session:
+            tries = 0
+            while True:
                 try:
                     return await self._request(session, texts)
                 except ModelError as error:
-                    wait = 0.5 * 2**attempt if error.retry_after is None else error.retry_after
-                    if not error.retryable or wait > _MAX_WAIT:
+                    if (wait := backoff(error, tries := tries + 1)) is None:
+                        error.args = (f"The embedding model {self.name} failed: {error}",)
                         raise
                     await asyncio.sleep(wait)
-            return await self._request(session, texts)
 
-    async def _request(self, session: "aiohttp.ClientSession", texts: Sequence[str]) -> Vectors:
-        import aiohttp
-
+    async def _request(self, session: aiohttp.ClientSession, texts: Sequence[str]) -> Vectors:
         body = {"model": self._model, "input": list(texts), "encoding_format": "float"}
         try:
             async with session.post(self._url, json=body, allow_redirects=False) as response:
-                if response.status != 200:
-                    raise self._failure(response, await response.text(errors="replace"))
+                if response.status >= 300:
+                    text = await response.text(errors="replace")
+                    scrubbed = text.replace(self._key, "[key]") if self._key else text
+                    raise classify(response.status, scrubbed, response.headers)
                 return _vectors(await response.json(content_type=None), len(texts))
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unavailable(f"No reply from the embedding model {self.name}: {type(error).__name__}.") from error
-        except (ValueError, KeyError, TypeError) as error:
-            raise Rejected(f"{self.name} did not reply with one embedding for each text. Check base_url.") from error
-
-    def _failure(self, response: "aiohttp.ClientResponse", text: str) -> ModelError:
-        status, wait = response.status, response.headers.get("Retry-After", "")
-        kinds = {401: AccessDenied, 403: AccessDenied, 404: AccessDenied, 429: RateLimited}
-        kind = kinds.get(status, Unavailable if status >= 500 else Rejected)
-        text = text.replace(self._key, "[key]") if self._key else text
-        message = f"The embedding model {self.name} answered HTTP {status}: {text[:300]}"
-        return kind(message, status=status, retry_after=float(wait) if wait.isdecimal() else None)
+            raise Unavailable(f"no reply ({type(error).__name__}). Check the base URL and the server.") from error
+        except (ValueError, TypeError, KeyError) as error:
+            raise Rejected("the reply is not one embedding for each text. Check the base URL.") from error
 
 
 def _vectors(reply: Any, count: int) -> Vectors:

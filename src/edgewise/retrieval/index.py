@@ -1,7 +1,6 @@
 """Keeps a store in step with a repository, and searches it."""
 
 import asyncio
-import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +16,7 @@ from edgewise.retrieval.embedding import Embedder, LocalEmbedder, unit_vectors
 from edgewise.retrieval.progress import Progress, StderrProgress
 from edgewise.retrieval.ranking import Hit
 from edgewise.retrieval.repository import Repository, Skipped
+from edgewise.retrieval.scanning import Scan, digest, scan
 from edgewise.retrieval.store import CANDIDATES, Entry, File, Pool, open_store
 from edgewise.retrieval.syntax import language
 from edgewise.types.errors import UsageError
@@ -27,9 +27,10 @@ T = TypeVar("T")
 FORMAT = 1  # Raise this with any change to what is stored: tables, redaction, chunks, terms or embedded text.
 MAX_QUESTION_CHARS = 2000
 _BATCH = 64  # Chunks to an embedding request, and about as many to a commit.
-# Tests and changelogs are often half of a repository, and seldom the answer. Their keywords are all kept, but only
-# this many characters of each chunk are embedded, which is where the time of a first index goes.
+# Tests, changelogs and long data files are often half of a repository, and seldom the answer. Their keywords are all
+# kept, but only this many characters of each chunk are embedded, which is where the time of a first index goes.
 _OPENING = 300
+_DATA = (".json", ".jsonl", ".csv", ".tsv", ".po", ".xml")
 
 
 @dataclass
@@ -85,6 +86,7 @@ class Index:
         self.calibration = calibration or confidence.CALIBRATIONS.get(self.embedder.name)
         self._signature = f"format {FORMAT}, {self.embedder.name}"
         self._store = open_store(self.repository.root, store)
+        self._last_scan: Scan | None = None
         self._store_lock = threading.Lock()
         self._updating = PerLoop(asyncio.Lock)
 
@@ -99,10 +101,11 @@ class Index:
                 await self.drop()
             update = Update(rebuilt=await self._call(self._store.prepare, self._signature) or rebuild)
             known = await self._call(self._store.digests)
-            current = await asyncio.to_thread(self._scan, known, update.skipped)
+            seen = await asyncio.to_thread(self._scan, known)
+            current, update.skipped = seen.digests, dict(seen.skipped)
             if removed := [path for path in known if path not in current]:
                 await self._call(self._store.write, self._signature, [], removed)
-            stale = [path for path, digest in current.items() if known.get(path) != digest]
+            stale = [path for path, content in current.items() if known.get(path) != content]
             update.removed, update.unchanged = len(removed), len(current) - len(stale)
             update.changed = sum(path in known for path in stale)
             update.added = len(stale) - update.changed
@@ -147,18 +150,10 @@ class Index:
         (vector,) = await unit_vectors(self.embedder, [words.gist(question)], query=True)
         return query, await self._call(self._store.search, self._signature, vector, query.all_terms)
 
-    def _scan(self, known: Mapping[str, str], skipped: dict[str, str]) -> dict[str, str]:
-        """Hash every file. Times and sizes are not trusted: checkouts and copies change and keep them at will."""
-        current = {}
-        for path in self.repository.paths(skipped):
-            try:
-                digest = _digest(data := self.repository.load(path))
-                if known.get(path) != digest:
-                    self.repository.decode(path, data)
-                current[path] = digest
-            except Skipped as skip:
-                skipped[path] = skip.reason
-        return current
+    def _scan(self, known: Mapping[str, str]) -> Scan:
+        if not (self._last_scan and self._last_scan.is_current()):
+            self._last_scan = scan(self.repository, known)
+        return self._last_scan
 
     def _drafts(self, paths: list[str]) -> Iterator[list[_Draft]]:
         batch: list[_Draft] = []
@@ -166,7 +161,7 @@ class Index:
             try:
                 data = self.repository.load(path)
                 chunks = chunk_file(path, self.repository.decode(path, data))
-                batch.append(_Draft(path, _digest(data), [(chunk, passage(chunk)) for chunk in chunks]))
+                batch.append(_Draft(path, digest(data), [(chunk, passage(chunk)) for chunk in chunks]))
             except Skipped:  # It changed since the scan. No digest matches this one, so the next update looks again.
                 batch.append(_Draft(path, "", []))
             if sum(len(draft.chunks) or 1 for draft in batch) >= _BATCH:
@@ -178,15 +173,15 @@ class Index:
     async def _save(self, drafts: list[_Draft]) -> int:
         """Store whole files in one transaction. Gives the number of chunks that needed a new vector."""
         vectors = await self._call(self._store.vectors, [draft.path for draft in drafts])
-        texts = {_digest(text.encode()): text for draft in drafts for _, text in draft.chunks}
-        missing = [digest for digest in texts if digest not in vectors]
+        texts = {digest(text.encode()): text for draft in drafts for _, text in draft.chunks}
+        missing = [key for key in texts if key not in vectors]
         for at in range(0, len(missing), _BATCH):
             some = missing[at : at + _BATCH]
             vectors.update(zip(some, await unit_vectors(self.embedder, [texts[d] for d in some]), strict=True))
 
         def entry(chunk: Chunk, text: str) -> Entry:
-            digest = _digest(text.encode())
-            return Entry(chunk, keywords(chunk), digest, vectors[digest])
+            key = digest(text.encode())
+            return Entry(chunk, keywords(chunk), key, vectors[key])
 
         def write() -> None:
             files = [File(draft.path, draft.digest, [entry(*pair) for pair in draft.chunks]) for draft in drafts]
@@ -207,7 +202,8 @@ def passage(chunk: Chunk) -> str:
     """What is embedded. A chunk from the middle of a function says little without its file and its name."""
     parts = words.prose(_place(chunk)), words.prose(" ".join(chunk.symbols[:4])), words.spaced(chunk.text)
     text = ". ".join(filter(None, parts)) or "?"
-    return text[:_OPENING] if ranking.kind_of(chunk.path) in ("test", "history") else text
+    bulk_data = chunk.start_line > 100 and chunk.path.endswith(_DATA)
+    return text[:_OPENING] if bulk_data or ranking.kind_of(chunk.path) in ("test", "history") else text
 
 
 def keywords(chunk: Chunk) -> str:
@@ -218,7 +214,3 @@ def keywords(chunk: Chunk) -> str:
 def _place(chunk: Chunk) -> str:
     path = PurePosixPath(chunk.path)
     return " ".join((*path.parts[-3:-1], path.stem))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]

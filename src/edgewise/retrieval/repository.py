@@ -43,13 +43,17 @@ class Repository:
         self.max_file_bytes = max_file_bytes
         self.max_files = max_files
 
-    def paths(self, skipped: dict[str, str] | None = None) -> list[str]:
-        """The files that their name and size allow. `skipped` collects the others, each with its reason."""
-        skipped = {} if skipped is None else skipped
+    def paths(self, skipped: dict[str, str] | None = None, folders: list[str] | None = None) -> list[str]:
+        """The files that their name and size allow.
+
+        `skipped` collects the others, each with its reason, and `folders` the folders that were listed.
+        """
+        skipped, folders = {} if skipped is None else skipped, [] if folders is None else folders
         found: list[str] = []
         pending = [("", IgnoreRules.above(self.root))]
         while pending:
             folder, inherited = pending.pop()
+            folders.append(folder)
             try:
                 rules = inherited.reading(self.root / folder / ".gitignore")
                 entries = list(self._entries(folder, rules))

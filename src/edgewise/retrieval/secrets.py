@@ -35,7 +35,7 @@ _LABEL = r"""(?:password|passwd|secret|token|(?:api|access|secret|private)[_-]?k
 # In settings any literal counts. In code only a quoted one with a digit does, or `token = "identifier"` would go.
 _SETTING = re.compile(rf"""({_LABEL})(?:"[^"$\n][^"\n]*"|'[^'$\n][^'\n]*'|[^\s"'$<{{\[|>][^\n]*)""", re.IGNORECASE)
 _LITERAL = re.compile(rf"""({_LABEL}["'])(?=[^\s"']{{0,200}}\d)[^\s"']{{8,200}}(?=["'])""", re.IGNORECASE)
-_SETTINGS_FILE = re.compile(r"\.(?:json|ya?ml|toml|ini|cfg|conf|properties)$", re.IGNORECASE)
+_SETTINGS_FILE = re.compile(r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|properties|sh|bash)|dockerfile)$", re.IGNORECASE)
 
 
 def holds_secrets(name: str) -> bool:

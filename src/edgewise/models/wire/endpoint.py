@@ -50,7 +50,7 @@ class Endpoint:
         self._url = base.with_path(base.path.rstrip("/").removesuffix(format.path) + format.path, keep_query=True)
         self._where = str(self._url.with_user(None).with_query(None))
         self.address = base.host, base.port
-        self._proxy = _proxy_for(base)
+        self._proxy = proxy_for(base)
         self._headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "edgewise", **format.headers})
         if key:
             name = format.preset.key_header
@@ -184,7 +184,7 @@ async def _linger(content: aiohttp.StreamReader, seconds: float) -> bytes:
     return b""
 
 
-def _proxy_for(url: URL) -> URL | None:
+def proxy_for(url: URL) -> URL | None:
     """Looked up once here: aiohttp's `trust_env` does it on every request, which costs more than the request."""
     host = url.host or ""
     if re.fullmatch(r"localhost|::1|127(\.\d+){3}", host) or urllib.request.proxy_bypass(f"{host}:{url.port}"):
