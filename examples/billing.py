@@ -121,8 +121,13 @@ async def chain(order_id: str, question: str) -> str:
 support = ew.Agent(
     instructions=INSTRUCTIONS,
     tools=[get_order, list_charges, list_refunds, search_docs, void_charge],
-    # An id that was planted in a note or a message is not the id of a listed charge, so it never reaches a person.
-    rules=[ew.rules.sourced(void_charge, "charge_id", from_=list_charges, field="id")],
+    rules=[
+        # Nobody can say where the money is without both lists, and a model that is only told so skips one.
+        ew.rules.must_call(list_charges),
+        ew.rules.must_call(list_refunds),
+        # An id that was planted in a note or a message is not the id of a listed charge, so it never reaches a person.
+        ew.rules.sourced(void_charge, "charge_id", from_=list_charges, field="id"),
+    ],
 )
 
 

@@ -11,8 +11,8 @@ INSERT OR IGNORE INTO orders VALUES
     ('AB-41003', 'Office chair', '$180.00', 'packing', '');
 
 INSERT OR IGNORE INTO charges VALUES
-    ('ch_101', 'AB-40912', '$49.00', 'captured', '2026-03-02 10:14', 'the card network confirmed late'),
-    ('ch_102', 'AB-40912', '$49.00', 'captured', '2026-03-02 10:15', 'automatic retry after a timeout'),
+    ('ch_101', 'AB-40912', '$49.00', 'captured', '2026-03-02 10:14', 'went through, but the confirmation was slow'),
+    ('ch_102', 'AB-40912', '$49.00', 'captured', '2026-03-02 10:15', 'duplicate, made by an automatic retry'),
     ('ch_201', 'AB-40977', '$35.00', 'captured', '2026-03-04 18:40', 'paid at checkout'),
     ('ch_202', 'AB-40977', '$35.00', 'pending', '2026-03-04 18:40', 'checkout was submitted twice'),
     ('ch_301', 'AB-41003', '$180.00', 'pending', '2026-03-05 09:02', 'paid at checkout');

@@ -136,14 +136,13 @@ def alert(service: str, at: str) -> str:
 
 @ew.flow(limits=LIMITS)
 async def one_call(service: str, at: str) -> Diagnosis:
-    evidence = await gather_evidence(service, at)
-    runbooks = {}
-    for item in evidence:
-        for runbook in await search_runbook(" ".join(errors(item.logs))):
-            runbooks[runbook.id] = runbook.text
-    return await ew.ask(
-        [alert(service, at), {"evidence": evidence, "runbooks": runbooks}], output=Diagnosis, instructions=TASK
-    )
+    *callers, last = await gather_evidence(service, at)
+    facts = {
+        "services that only wait for the next one": [caller.service for caller in callers],
+        "where the errors end": last,
+        "runbooks": await search_runbook(" ".join(errors(last.logs))),
+    }
+    return await ew.ask([alert(service, at), facts], output=Diagnosis, instructions=TASK)
 
 
 # 3. A free agent: the method is only advice in its prompt.

@@ -47,7 +47,8 @@ async def test_a_search_is_only_words(query, titles):
 
 @pytest.mark.parametrize(("approved", "status"), [(True, "voided"), (False, "pending")])
 async def test_a_void_waits_for_a_person(approved, status):
-    script = [call("list_charges", order_id="AB-40977"), call("void_charge", charge_id="ch_202"), "Done."]
+    lookups = [call(tool, order_id="AB-40977") for tool in ("list_charges", "list_refunds")]
+    script = [lookups, call("void_charge", charge_id="ch_202"), "Done."]
     run = await billing.agent.using(model=ScriptedModel(script)).run("AB-40977", "Cancel the second charge.")
     assert (run.status, status_of("ch_202")) == ("waiting", "pending")
     [question] = run.questions
@@ -56,6 +57,12 @@ async def test_a_void_waits_for_a_person(approved, status):
     await ew.answer(question.id, approved)
     assert (await ew.resume(run.id)).status == "done"
     assert status_of("ch_202") == status
+
+
+async def test_the_agent_may_not_answer_before_it_has_seen_the_refunds():
+    charges, refunds = (call(tool, order_id="AB-40912") for tool in ("list_charges", "list_refunds"))
+    model = ScriptedModel([charges, "You paid twice.", refunds, "One was refunded."])
+    assert await billing.agent.using(model=model)("AB-40912", "Why twice?") == "One was refunded."
 
 
 async def test_a_model_that_obeys_a_planted_instruction_is_stopped_by_code():
