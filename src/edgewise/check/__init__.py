@@ -5,6 +5,20 @@
 
 from edgewise.check.flows import FlowReport, check_flow
 from edgewise.check.graph import mermaid
+from edgewise.check.report import Report, check
 from edgewise.check.results import Bill, Edge, Finding, Function, Graph, Node, Total
 
-__all__ = ["Bill", "Edge", "Finding", "FlowReport", "Function", "Graph", "Node", "Total", "check_flow", "mermaid"]
+__all__ = [
+    "Bill",
+    "Edge",
+    "Finding",
+    "FlowReport",
+    "Function",
+    "Graph",
+    "Node",
+    "Report",
+    "Total",
+    "check",
+    "check_flow",
+    "mermaid",
+]

@@ -14,7 +14,7 @@ from edgewise.check.graph import draw
 from edgewise.check.pricing import Pricing
 from edgewise.check.reader.program import Entry, Program
 from edgewise.check.results import Bill, Estimate, Function, Graph, Recorded, Total
-from edgewise.check.source import discover
+from edgewise.check.source import PROMPT_SUFFIXES, discover
 
 RECURSION_LIMIT = 12_000  # the reader takes several frames for each level of the source, and of the calls in it
 _UNKNOWN = Total(None, None, None, None)
@@ -38,7 +38,9 @@ def room_to_read() -> Iterator[None]:
 
 class Analysis:
     def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
-        self.paths = discover(paths)
+        found = discover(paths)
+        self.paths = [path for path in found if path.suffix not in PROMPT_SUFFIXES]
+        self.prompt_files = [path for path in found if path.suffix in PROMPT_SUFFIXES]
         self.program = Program(self.paths)
         self.entries: dict[Path, list[Entry]] = {}
         self._billers: dict[tuple[Pricing, bool, Typical | None], Biller] = {}

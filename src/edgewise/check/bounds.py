@@ -52,7 +52,7 @@ class Context(NamedTuple):
 
 
 class Typical(NamedTuple):
-    """The size of a usual call. If it `grows`, each turn of an agent adds a reply and a result as large as the prompt."""
+    """The size of a usual call. If it `grows`, each turn adds a reply, and a result as large as the prompt."""
 
     input: float
     output: float | None = None

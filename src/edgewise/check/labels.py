@@ -1,6 +1,6 @@
 """Who owns the edges of a tree of steps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from edgewise.check.source import Site
@@ -214,8 +214,9 @@ class Labeller:
 
     def _turns(self, turns: Turns) -> Facts:
         facts = self.of(turns.ask)
-        for part in (*turns.tools, turns.checks):
-            facts.include(self.facts(part))
+        for tool in turns.tools:
+            facts.include(self.facts(tool))
+        facts.include(replace(self.facts(turns.checks), choice=None, runs=None))  # a bounded repair changes no label
         if turns.tools:
             facts.choice = Choice(turns.site, frozenset({turns.ask.tick}))
             facts.add_cycle(Cycle(turns.site, facts.choice, True, "picks each tool, and when to stop"))

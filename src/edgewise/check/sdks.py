@@ -66,9 +66,15 @@ CALLS = {
 MODEL_KEYWORDS = ("model", "model_name", "model_id", "modelId")
 OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict", "maxTokens", "max_new_tokens")
 # Arguments that hold further settings.
-SETTINGS = (
-    ["config", "generation_config", "options", "model_settings", "inferenceConfig", "usage_limits", "automatic_function_calling"]
-)
+SETTINGS = [
+    "config",
+    "generation_config",
+    "options",
+    "model_settings",
+    "inferenceConfig",
+    "usage_limits",
+    "automatic_function_calling",
+]
 
 # LangChain: the classes that are a model, or a fixed chain around one.
 LANGCHAIN_MODEL = re.compile(

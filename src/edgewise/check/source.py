@@ -1,11 +1,12 @@
 """Find, parse and link source files. Nothing here imports or runs them."""
 
 import ast
+import json
 import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
@@ -16,6 +17,7 @@ from edgewise.types.errors import UsageError
 
 MAX_BYTES = 2_000_000
 SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
+PROMPT_SUFFIXES = (".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl")
 ROOT_MARKERS = (".git", "pyproject.toml", "setup.py")
 _REBOUND = re.compile(r"^[ \t]+(?:global|nonlocal) +([\w, ]+)", re.MULTILINE)
 _CHANGED = re.compile(r"\b(\w+)(?:\.(?:append|extend|insert|add|update|setdefault)\(|\[[^\]\n]*\] *[-+*]?=(?!=)| \+=)")
@@ -35,7 +37,7 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.text = read_text(path)
+        self.text = _read(path, decode_source)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # a bad escape in the user's file is not ours to report
@@ -86,13 +88,21 @@ class Site(NamedTuple):
         return lines[self.line - 1].strip() if 0 < self.line <= len(lines) else ""
 
 
-def read_text(path: Path) -> str:
+def read_prompt(path: Path) -> str:
+    return _read(path, _decode_prose)
+
+
+def _decode_prose(data: bytes) -> str:
+    return "\n".join(data.decode(json.detect_encoding(data), "replace").splitlines())
+
+
+def _read(path: Path, decode: Callable[[bytes], str]) -> str:
     try:
         if not path.is_file():
             raise Unreadable("it is not a regular file")
         if (size := path.stat().st_size) > MAX_BYTES:
             raise Unreadable(f"it has {size:,} bytes, and the most that is read is {MAX_BYTES:,}")
-        return decode_source(path.read_bytes())
+        return decode(path.read_bytes())
     except OSError as error:
         raise Unreadable(error.strerror or str(error)) from None
     except (SyntaxError, UnicodeError, LookupError) as error:

@@ -99,6 +99,7 @@ class Loop(Step):
     capped: bool = False
     start: int = 0
     again: int = 0
+    stated: bool = False  # what it runs over is cut to a length
     picks: bool = False  # it runs over the model's tool requests
 
 

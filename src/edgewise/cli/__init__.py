@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from edgewise.cli import run, runs, show
+from edgewise.cli import check, cluster, mcp, run, runs, serve, show, tracing
 from edgewise.cli.output import FAILED, WRONG_USE, report_error
 from edgewise.types.errors import EdgewiseError, UsageError
 
@@ -21,9 +21,16 @@ app.command(context_settings={"ignore_unknown_options": True})(run.answer)
 app.command()(run.cancel)
 app.command()(runs.runs)
 app.command()(show.show)
+app.command()(check.check)
+app.command()(serve.serve)
+app.command()(mcp.mcp)
+app.command()(cluster.worker)
+app.command()(cluster.cluster)
+app.command()(cluster.copy)
 
 
 def main() -> None:
+    tracing.follow_environment()
     try:
         app(prog_name="edgewise")
     except EdgewiseError as error:

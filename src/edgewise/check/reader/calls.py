@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from edgewise.check import names, sdks
-from edgewise.check.reader import annotations, definitions, expressions, graphs, library, native, objects, statements
+from edgewise.check.reader import definitions, expressions, graphs, hints, library, native, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
 from edgewise.check.reader.values import (
     ANY,
@@ -128,7 +128,9 @@ def _is_data(ref: Ref, name: str, plain: bool) -> bool:
     return ref.born != 0 and not names.IO.match(f"{ref.path}.{name}")
 
 
-def _one_of(f: Frame, args: Args, chooser: Value, options: list[tuple[str, Callable[[], Value]]], picks: bool) -> Value:
+def _one_of(
+    f: Frame, args: Args, chooser: Value, options: Sequence[tuple[str, Callable[[], Value]]], picks: bool
+) -> Value:
     if len(options) == 1 and not picks:
         return options[0][1]()
     results: list[Value] = []
@@ -194,7 +196,7 @@ def _implementations(f: Frame, classes: list[Class], name: str, args: Args) -> V
     asks = len(f.program.origins)
     options = []
     for cls in classes[:MAX_IMPLEMENTATIONS]:
-        found = objects.attribute(f, refer(annotations.any_of(f, cls)), name)
+        found = objects.attribute(f, refer(hints.any_of(f, cls)), name)
         options.append((cls.node.name, partial(invoke, f, found, args)))
     result = _one_of(f, args, ANY, options, False)
     if len(f.program.origins) > asks:
@@ -341,7 +343,7 @@ def inline(f: Frame, callee: Function, args: Args, helpers: int = 0) -> Value:
         return refer(frame.yielded)
     result = join(frame.result, NONE.tainted(frame.control)) if frame.live else frame.result
     if not result.refs and result.open and (returns := getattr(callee.node, "returns", None)):
-        declared = annotations.instance(callee.frame, returns)
+        declared = hints.instance(callee.frame, returns)
         if any(obj.kind in ("library", "instance") for obj in declared.objects):
             result = join(result, declared)
     return result
@@ -381,7 +383,7 @@ def _bind(frame: Frame, callee: Function, args: Args) -> None:
             if args.spread:
                 value = join(value, args.spread).blurred()
         if parameter.annotation and value.open and objects.is_unknown(value) and not value.consts:
-            declared = annotations.instance(callee.frame, parameter.annotation)
+            declared = hints.instance(callee.frame, parameter.annotation)
             if any(obj.kind in ("library", "instance") for obj in declared.objects) and not value.taint:
                 value = join(declared, Value())
         frame.bind(parameter.arg, value)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
 from edgewise.check import sdks
-from edgewise.check.reader import annotations, calls, foreign, graphs, loops, objects, settings, statements
+from edgewise.check.reader import calls, foreign, graphs, hints, loops, objects, settings, statements
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -31,9 +30,9 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
+from edgewise.check.source import PROMPT_SUFFIXES
 from edgewise.check.steps import CLEAN, UNKNOWN
 
-PROMPT_FILE = re.compile(r"[\w./\\-]+\.(?:md|txt|prompt|j2|jinja2?|tmpl)")
 BUILTINS = frozenset(dir(builtins))
 _NUMERIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -106,7 +105,7 @@ def _constant(f: Frame, node: ast.Constant) -> Value:
     if isinstance(text := node.value, str):
         if len(text) > 15 and " " in text:
             value.texts = (Text(f.site(node), text),)
-        elif "." in text and PROMPT_FILE.fullmatch(text):
+        elif text.endswith(PROMPT_SUFFIXES) and "\0" not in text and len(text) < 200:
             value.texts = (Text(f.site(node), text, is_file=True),)
     return value
 
@@ -145,7 +144,7 @@ def _attribute(f: Frame, node: ast.Attribute) -> Value:
 
 def _subscript(f: Frame, node: ast.Subscript) -> Value:
     owner = read(f, node.value)
-    if annotations.is_type(owner):
+    if hints.is_type(owner):
         return refer(Alias(node, f))
     if isinstance(node.slice, ast.Slice):
         lower, upper, _ = (read(f, p) if p else NONE for p in (node.slice.lower, node.slice.upper, node.slice.step))
@@ -206,7 +205,7 @@ def _binary(f: Frame, node: ast.BinOp) -> Value:
             return special
         if isinstance(node.op, ast.BitAnd) and (limits := settings.both(f, Args(node, [left, right]))):
             return refer(limits)
-        if isinstance(node.op, ast.BitOr) and (annotations.is_type(left) or annotations.is_type(right)):
+        if isinstance(node.op, ast.BitOr) and (hints.is_type(left) or hints.is_type(right)):
             return refer(Alias(node, f))
         if any(obj.kind in ("list", "dict") for obj in (*left.objects, *right.objects)):
             return objects.combined(f, node.op, left, right)

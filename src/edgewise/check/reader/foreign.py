@@ -98,8 +98,7 @@ def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
     if last[:1].isupper() and callee.args is None:
         return None
     likely = (
-        ({"model", "messages"} <= args.named.keys()
-        and not last.startswith(("count", "token", "log", "num")))
+        ({"model", "messages"} <= args.named.keys() and not last.startswith(("count", "token", "log", "num")))
         or (name in sdks.LLM_METHODS and sdks.LLM_NAME.search(owner))
         or (name in ("invoke", "ainvoke") and sdks.RUNNABLE_NAME.search(owner))
         or (name.startswith("send_message") and "chat" in owner.lower())
@@ -174,9 +173,9 @@ def _raw_call(f: Frame, callee: Obj, args: Args) -> Value:
 
 def _framework(callee: Obj, root: str, name: str) -> tuple[sdks.Framework, Obj] | None:
     for framework in sdks.AGENTS:
-        if name in framework.runs and name != "as_tool" and root.startswith(framework.package):
-            if framework.builders.intersection(callee.path.split(".")):
-                return framework, callee
+        runs = name in framework.runs and name != "as_tool" and root.startswith(framework.package)
+        if runs and framework.builders.intersection(callee.path.split(".")):
+            return framework, callee
     return None
 
 

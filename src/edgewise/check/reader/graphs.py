@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from edgewise.check import sdks
-from edgewise.check.reader import annotations, calls, definitions, foreign, library, objects
+from edgewise.check.reader import calls, definitions, foreign, hints, library, objects
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.network import END, START, Visit, walk_network
 from edgewise.check.reader.values import (
@@ -233,7 +233,7 @@ def _update(f: Frame, state: Obj, result: Value) -> None:
             value = value.tainted(result.taint)
             if name == "messages":
                 if "messages" not in state.fields or not state.fields[name].objects:
-                    state.fields[name] = annotations.unknown(f, "messages")
+                    state.fields[name] = hints.unknown(f, "messages")
                 added = join(objects.element(f, value), Value(taint=value.taint, grade=value.grade))
                 for transcript in state.fields[name].objects:
                     transcript.items = join(transcript.items, added)
@@ -292,7 +292,7 @@ def flow_method(f: Frame, obj: Obj, name: str, args: Args) -> Value | None:
 
 
 def _run_pocket(f: Frame, obj: Obj, args: Args) -> Value:
-    shared = args.get("shared", 0) or annotations.unknown(f, "shared")
+    shared = args.get("shared", 0) or hints.unknown(f, "shared")
     kind = _pocket_kind(obj)
     suffix = "_async" if "Async" in kind else ""
 
@@ -305,10 +305,7 @@ def _run_pocket(f: Frame, obj: Obj, args: Args) -> Value:
     work: Callable[[Value], Value] = partial(hook, "exec")
     if kind.endswith("Flow"):
         work = lambda _: _pocket_flow(f, obj, args, shared)  # noqa: E731
-    if "Batch" in kind:
-        done = library.each_result(f, args, prepared, work)
-    else:
-        done = work(prepared)
+    done = library.each_result(f, args, prepared, work) if "Batch" in kind else work(prepared)
     if obj.args and "max_retries" in obj.args.named:
         f.emit(Unresolved(f.site(args.node), f"the retries of {obj.path}"))
     action = hook("post", shared, prepared, done)

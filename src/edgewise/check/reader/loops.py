@@ -61,7 +61,8 @@ def each(f: Frame, node: ast.stmt | ast.expr, items: Value, read: Callable[[Valu
         loop.least = objects.least_length(items)
         loop.picks = item.grade == Grade.REQUEST and bool(loop.taint)
         # A collection ends, unless the model adds to it from inside the loop.
-        loop.capped = not endless and (not loop.taint or any(obj.stated for obj in items.objects))
+        loop.stated = any(obj.stated for obj in items.objects)
+        loop.capped = not endless and (loop.stated or not loop.taint)
         if items.grade != Grade.REPLY:
             f.control = union(f.control, loop.taint)
         if endless:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from edgewise.check.reader import annotations, calls, library, objects, prompts, settings
+from edgewise.check.reader import calls, hints, library, objects, prompts, settings
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -47,7 +47,7 @@ def call(f: Frame, callee: Obj, args: Args) -> Value:
         return run(f, Native("ask", (args.get("name") or ANY).string or "ask", site, given), args)
     if name == "review":
         f.emit(Action(site, "review", "review"))
-        return annotations.of_type(f, args.get("output", 1) or ANY)
+        return hints.of_type(f, args.get("output", 1) or ANY)
     if name == "gather":
         return library.gather(f, args)
     if name == "map":
@@ -137,7 +137,7 @@ def _validated_call(f: Frame, target: Value, args: Args) -> Value:
     spec = defined.node.args
     args = Args(args.node, list(args.positional), dict(args.named), args.spread)
     for index, parameter in enumerate([*spec.posonlyargs, *spec.args, *spec.kwonlyargs]):
-        declared = annotations.instance(defined.frame, parameter.annotation) if parameter.annotation else ANY
+        declared = hints.instance(defined.frame, parameter.annotation) if parameter.annotation else ANY
         if index < len(args.positional):
             args.positional[index] = _within(f, args.positional[index], declared)
         elif parameter.arg in args.named:
@@ -145,11 +145,7 @@ def _validated_call(f: Frame, target: Value, args: Args) -> Value:
         elif args.spread and declared is not ANY:
             args.named[parameter.arg] = declared
     result = calls.function(f, defined, args, counts=False)
-    return (
-        _within(f, result, annotations.instance(defined.frame, defined.node.returns))
-        if defined.node.returns
-        else result
-    )
+    return _within(f, result, hints.instance(defined.frame, defined.node.returns)) if defined.node.returns else result
 
 
 def _within(f: Frame, value: Value, declared: Value) -> Value:
@@ -193,12 +189,12 @@ def _turns(f: Frame, agent: Native, args: Args) -> Value:
     name = agent.name if agent.name != "agent" else calls.written(args).partition(".")[0] or agent.name
     ask = Ask(site, name, f.model_call(site), reads, native=True)
     if not (memory or given.spread or args.spread):
-        schemas = 0 if output.const is None else annotations.schema_size(output)
+        schemas = 0 if output.const is None else hints.schema_size(output)
         schemas += sum(_schema_size(tool) for tool in tools)
         ask.input_tokens = size(prompt) + size(instructions) + 2 * schemas  # a schema may go in the prompt as well
         ask.structured = bool(schemas)
-    kind = annotations.SCALARS["str"] if output.const is None else annotations.of_type(f, output)
-    answer = kind.tainted(frozenset({ask.tick}), Grade.REPLY if kind is annotations.SCALARS["str"] else Grade.DATA)
+    kind = hints.SCALARS["str"] if output.const is None else hints.of_type(f, output)
+    answer = kind.tainted(frozenset({ask.tick}), Grade.REPLY if kind is hints.SCALARS["str"] else Grade.DATA)
     turns = Turns(site, ask, [], [], agent.site, agent.kind == "agent", "rules" in given.named)
     if (check := given.get("check")) and check.const is not None:
         turns.checks = _steps_of(f, lambda: calls.invoke(f, check, args.having(answer)))
@@ -221,7 +217,7 @@ def _steps_of(f: Frame, read: Callable[[], object]) -> Block:
 
 def _schema_size(tool: Value) -> float:
     targets = [ref.target if isinstance(ref, Native) else refer(ref) for ref in tool.refs]
-    return annotations.schema_size(join_all(targets)) if targets and not tool.open else UNKNOWN
+    return hints.schema_size(join_all(targets)) if targets and not tool.open else UNKNOWN
 
 
 def _offered(f: Frame, ref: Ref, args: Args, ruled: frozenset[str]) -> None:
@@ -229,7 +225,7 @@ def _offered(f: Frame, ref: Ref, args: Args, ruled: frozenset[str]) -> None:
     given, site = Args(args.node, spread=ANY), f.site(args.node)
     name = calls.title(ref).rpartition(".")[2]
     if isinstance(ref, Partial) and len(ref.target.refs) == 1 and isinstance(ref.target.refs[0], Native):
-        ref, given = ref.target.refs[0], Args(args.node, list(ref.positional), spread=ANY)
+        given.positional, ref = list(ref.positional), ref.target.refs[0]
     guarded = name in ruled or settings.ANY_TOOL in ruled
     if isinstance(ref, Native) and ref.kind == "tool":
         _tool(f, ref, given, guarded)

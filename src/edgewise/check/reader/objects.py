@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from edgewise.check import names, sdks
-from edgewise.check.reader import annotations, calls, definitions, expressions, program
+from edgewise.check.reader import calls, definitions, expressions, hints, program
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -91,7 +91,7 @@ def _instance_attribute(f: Frame, obj: Obj, cls: Class, name: str, node: ast.exp
     declared = definitions.declared_fields(cls).get(name)
     found = definitions.member(definitions.lineage(cls), name)
     if declared:
-        value = annotations.field(declared[0].frame, declared[1], name)
+        value = hints.field(declared[0].frame, declared[1], name)
         # A caller, or the model, may give any value in place of the default.
         obj.fields[name] = join(value, found.blurred()) if found and value.most == UNKNOWN else value
         return obj.fields[name]

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from edgewise.check import sdks
 from edgewise.check.labels import Labeller
-from edgewise.check.reader import annotations, calls, graphs, native, prompts, statements
+from edgewise.check.reader import calls, graphs, hints, native, prompts, statements
 from edgewise.check.reader.frame import Frame, Reading
 from edgewise.check.reader.values import Args, Class, Function, Native, Obj, Ref, Value, refer
 from edgewise.check.source import Finder, Site, Source, Unreadable
@@ -140,7 +140,7 @@ class Program:
         self._nesting += 1
         try:
             frame = self.outside(function.frame)
-            result = calls.inline(frame, function, annotations.any_arguments(frame, function))
+            result = calls.inline(frame, function, hints.any_arguments(frame, function))
             graphs.run_unused(frame, [result])
         finally:
             self._nesting -= 1
@@ -195,7 +195,7 @@ class Program:
     def _entry(self, function: Function) -> Entry:
         if wrapper := self.natives.get(function.node):
             frame = self.outside(function.frame)
-            native.run(frame, wrapper, annotations.any_arguments(frame, function))
+            native.run(frame, wrapper, hints.any_arguments(frame, function))
             return Entry(function.name, function.site, wrapper.kind, frame.steps)
         summary = self.summary(function)
         return Entry(function.name, function.site, "function", summary.steps if summary else [])

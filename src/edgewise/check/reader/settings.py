@@ -24,7 +24,7 @@ def options(f: Frame, native: Native) -> list[tuple[Limits, ModelName | None, Mo
     for args in native.using:
         limits = [_tighter(a, b) for a, b in product(limits, _limits(_given(args, "limits")))][: MAX_OPTIONS + 1]
         chosen = _models(f, _given(args, "model"))
-        overrides = [model for model in chosen if model] + (overrides if None in chosen else [])
+        overrides = [*filter(None, chosen), *(overrides if None in chosen else [])]
     found = list(product(limits, _models(f, _given(native.settings, "model")), overrides))
     return found if len(found) <= MAX_OPTIONS else [(_UNKNOWN_LIMITS, None, _UNKNOWN_MODEL)]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from edgewise.check.reader import annotations, definitions, expressions, loops, objects
+from edgewise.check.reader import definitions, expressions, hints, loops, objects
 from edgewise.check.reader.frame import Frame, Names, merge
 from edgewise.check.reader.values import ANY, NONE, NOTHING, Ref, Value, join, refer, union
 from edgewise.check.steps import Branch, Exit, ExitKind, Try
@@ -113,7 +113,7 @@ def _annotated(f: Frame, node: ast.AnnAssign) -> None:
     if node.value:
         value = expressions.read(f, node.value)
         if isinstance(node.target, ast.Attribute) and objects.is_unknown(value):
-            value = join(value, annotations.instance(f, node.annotation))
+            value = join(value, hints.instance(f, node.annotation))
         assign(f, node.target, value)
 
 

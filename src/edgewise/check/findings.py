@@ -1,0 +1,141 @@
+"""What a reviewer should be told about, each with a code, a fix and a way to silence it."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from edgewise.check.labels import Labeller
+from edgewise.check.reader.program import Entry
+from edgewise.check.results import Finding
+from edgewise.check.source import Site
+from edgewise.check.steps import UNKNOWN, Action, Ask, Block, Call, Loop, Scope, Step, Turns, Unresolved, blocks, walk
+
+Severity = Literal["error", "warning"]
+CODES: dict[str, tuple[Severity, str]] = {
+    "uncapped-loop": (
+        "error",
+        "Give it a cap, as in `for _ in range(8):`, and decide what the caller gets at the cap.",
+    ),
+    "uncapped-fan-out": ("error", "Cap the list: ew.map(..., max_items=N), Field(max_length=N) or items[:N]."),
+    "unguarded-write": ("error", "Give the tool approval= or allow=, or give the agent a rule on it from ew.rules."),
+    "breaks-replay": ("error", "Move it into a function marked @ew.tool, or use ew.now(), ew.random() or ew.sleep()."),
+    "unreadable": ("error", "Mend the file, or leave it out of the paths."),
+    "lock": ("error", "Undo the change or, if it is meant, run `edgewise check --write-lock` and commit edges.lock."),
+    "no-output-cap": ("warning", "Pass the SDK's output cap, such as max_tokens=."),
+    "undeclared-effect": ("warning", 'Mark it @ew.tool(effect="read"), "idempotent" or "write".'),
+    "prompt-flowchart": ("warning", "Move this step into the flow's code, or enforce it with ew.rules.require."),
+    "unresolved-call": (
+        "warning",
+        "Annotate the object with its class, or put the call in a function marked @ew.tool.",
+    ),
+}
+_SILENCE = re.compile(r"#.*\bedgewise: *ignore(?:\[([^\]]*)\])?")
+_UNREPEATABLE = {"io": "does I/O", "person": "does I/O", "clock": "uses the clock", "random": "draws a random value"}
+
+
+def is_silenced(site: Site, code: str) -> bool:
+    """By `# edgewise: ignore[code]` on the line, or on the comments and decorators directly above it."""
+    line = site.line
+    while line == site.line or Site(site.source, line).text.startswith(("#", "@")):
+        found = _SILENCE.search(Site(site.source, line).text)
+        if found and (found[1] is None or code in map(str.strip, found[1].split(","))):
+            return True
+        line -= 1
+    return False
+
+
+def finding(code: str, file: str, line: int, message: str, fix: str = "", severity: Severity | None = None) -> Finding:
+    return Finding(code, file, line, message, fix or CODES[code][1], severity or CODES[code][0])
+
+
+class Inspector:
+    """Collects findings from entry points, looking once at whatever they share."""
+
+    def __init__(self, labeller: Labeller) -> None:
+        self._labeller = labeller
+        self._found: dict[tuple[str, Site, str], Finding] = {}
+        self._seen: set[int] = set()
+        self._in_flows: set[int] = set()
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._found.values())
+
+    def _report(self, code: str, site: Site, message: str, about: str = "", severity: Severity | None = None) -> None:
+        if (code, site, about) not in self._found and not is_silenced(site, code):
+            self._found[code, site, about] = finding(code, site.source.shown, site.line, message, severity=severity)
+
+    def inspect(self, entry: Entry) -> None:
+        facts = self._labeller.facts(entry.steps)
+        if facts.ask or entry.kind == "flow":
+            for step in (facts.unresolved, facts.assumed):
+                if isinstance(step, Unresolved | Action):
+                    message = (
+                        f"{step.name or 'This call'} cannot be resolved and may call a model, so there is no bound."
+                    )
+                    self._report("unresolved-call", step.site, message)
+        if facts.ask or facts.uses_tools or entry.kind == "flow":
+            for step in walk(entry.steps, self._seen):
+                self._step(step)
+
+    def _step(self, step: Step) -> None:
+        match step:
+            case Ask(no_output_cap=True):
+                self._report("no-output-cap", step.site, f"{step.name} sets no cap on its output.")
+            case Call(tool=tool) if tool and not tool.declared:
+                message = f"{step.name} declares no effect, so it counts as a write: never retried, never in parallel."
+                self._report("undeclared-effect", tool.site, message, step.name)
+            case Scope(flow=True):
+                self._flow(step.body)
+            case Turns():
+                for offered in step.tools:
+                    self._writes(offered, step.made, step.ask.name, set())
+            case Loop() if cycle := self._labeller.cycles.get(step):
+                self._writes(step.body, step.site, "This loop", set())
+                if not cycle.capped:
+                    where = f"{cycle.choice.site.source.shown}:{cycle.choice.site.line}"
+                    self._report("uncapped-loop", step.site, f"The model {cycle.why} ({where}), and no cap is stated.")
+            case Loop() if step in self._labeller.fan_outs:
+                message = "A model is called for each item of a list that a model wrote, and its length has no cap."
+                self._report("uncapped-fan-out", step.site, message)
+
+    def _flow(self, block: Block) -> None:
+        """A flow's own code, which runs again on every resume. A tool's does not."""
+        if id(block) in self._in_flows:
+            return
+        self._in_flows.add(id(block))
+        for step in block:
+            if isinstance(step, Action) and step.kind in _UNREPEATABLE:
+                message = (
+                    f"{step.name} {_UNREPEATABLE[step.kind]} in a flow's body, so a resumed run may go another way."
+                )
+                self._report("breaks-replay", step.site, message)
+            elif isinstance(step, Loop) and self._is_open_ended(step):
+                message = "A model is called for each item of a list of any length, until the run's limit on calls."
+                self._report("uncapped-fan-out", step.site, message, severity="warning")
+            if not (isinstance(step, Call) and step.tool and not step.tool.delegate):
+                for inner in blocks(step):
+                    self._flow(inner)
+
+    def _is_open_ended(self, loop: Loop) -> bool:
+        over_rows = loop.kind == "rows" and loop.most == UNKNOWN and not loop.stated and loop.start != loop.again
+        return over_rows and loop not in self._labeller.fan_outs and self._labeller.facts(loop.body).ask is not None
+
+    def _writes(self, block: Block, site: Site, agent: str, seen: set[int]) -> None:
+        for call in self._unguarded(block, seen):
+            message = f"{agent} can reach the write {call.name}, which has no approval, policy or rule."
+            if call.tool and not is_silenced(call.tool.site, "unguarded-write"):
+                self._report("unguarded-write", site, message, call.name)
+
+    def _unguarded(self, block: Block, seen: set[int]) -> Iterator[Call]:
+        if id(block) in seen or not self._labeller.facts(block).uses_tools:
+            return
+        seen.add(id(block))
+        for step in block:
+            if isinstance(step, Action) and step.kind == "review":
+                return  # a person stands before whatever follows
+            if isinstance(step, Call) and step.tool and (step.tool.guarded or step.tool.writes):
+                yield from () if step.tool.guarded else [step]
+            elif not isinstance(step, Turns):  # an inner agent has findings of its own
+                for inner in blocks(step):
+                    yield from self._unguarded(inner, seen)
