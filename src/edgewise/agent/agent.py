@@ -12,6 +12,7 @@ from edgewise.agent.conversation import Conversation, take_turn
 from edgewise.agent.guards import Guard, guard_messages
 from edgewise.agent.loop import Loop
 from edgewise.agent.output import Output
+from edgewise.agent.prefetcher import checked
 from edgewise.agent.prompt import to_history, to_message
 from edgewise.agent.rule import Rule
 from edgewise.agent.toolbox import Toolbox
@@ -19,6 +20,7 @@ from edgewise.journal import records as r
 from edgewise.journal.transcript import Opening
 from edgewise.models.model import Model
 from edgewise.models.provider import Setup
+from edgewise.prefetch import Prefetch
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.callbacks import resolved
 from edgewise.runtime.limits import NO_LIMITS, Limits, to_seconds
@@ -26,6 +28,7 @@ from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Options, Runnable
 from edgewise.runtime.scope import announce
 from edgewise.runtime.shapes import Shape, shape_of
+from edgewise.runtime.tool import ToolSource
 from edgewise.types import defaults
 from edgewise.types.errors import EdgewiseError, UsageError
 from edgewise.types.events import Event
@@ -48,10 +51,11 @@ class Agent(Runnable[..., T], Generic[T]):
 
     Args:
         instructions: Text, or a function that gives it for each call. It may read `ew.context()`.
-        tools: Tools, plain functions (which count as writes), flows and agents.
+        tools: Tools, plain functions (which count as writes), flows, agents and MCP clients.
         output: The type of the answer.
         check: Given a valid answer, it returns a complaint or False, or raises `ValueError`, to have it repaired.
         rules: From `ew.rules`.
+        prefetch: Names reads for code to make before each model call. `edgewise shrink` writes such a function.
         input_guard: Masks or blocks the prompt, the history and each tool result before the model sees them.
         output_guard: Masks or blocks each string of the answer. Streamed text is held until it has passed.
         best_effort: Spend the last turn on an answer from what is known, which sets `Run.best_effort`.
@@ -66,10 +70,11 @@ class Agent(Runnable[..., T], Generic[T]):
         self,
         *,
         instructions: Instructions = "",
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[Callable[..., Any] | ToolSource] = (),
         output: TypeForm[T] = str,  # type: ignore[assignment]
         check: Callable[[T], Verdict | Awaitable[Verdict]] | None = None,
         rules: Sequence[Rule] = (),
+        prefetch: Prefetch | None = None,
         model: Model | str | None = None,
         limits: Limits | None = None,
         deps: Callable[[], Any] | None = None,
@@ -85,6 +90,7 @@ class Agent(Runnable[..., T], Generic[T]):
         self.input_guard, self.output_guard = input_guard, output_guard
         self.best_effort, self.result_chars = best_effort, result_chars
         self.options = Options(limits=limits or NO_LIMITS, declared_model=model, deps=deps)
+        self.prefetch = checked(prefetch)
         self._annotation = output
         self._setups: dict[str, Setup] = {}  # shared with the copies that `using` makes
 
@@ -124,6 +130,8 @@ class Agent(Runnable[..., T], Generic[T]):
     async def _converse(self, branch: Branch, opening: Opening) -> T:
         run, model = branch.run, branch.scope.model
         text = self.instructions if isinstance(self.instructions, str) else await resolved(self.instructions())
+        if not self.tools.loaded:
+            await self.tools.load()
         setup = self._setup(text)
         config = vars(setup)["id"]
         if config not in run.history.configs:
@@ -217,6 +225,6 @@ async def ask(prompt: Any, output: Any = str, *, history: Any = None, conversati
 
     `prompt` is text, data, `ew.Media`, or a list of them. The other arguments are as for `Agent`.
     """
-    if wrong := settings.keys() & {"tools", "rules"}:
+    if wrong := settings.keys() & {"tools", "rules", "prefetch"}:
         raise UsageError(f"ew.ask is one call, and takes no {wrong.pop()}=. Use ew.Agent.")
     return await _Ask(output=output, **settings)(prompt, history=history, conversation=conversation)

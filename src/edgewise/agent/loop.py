@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from edgewise.agent import progress
 from edgewise.agent.actions import Actions
 from edgewise.agent.answers import Answer, failure_of, judge
+from edgewise.agent.prefetcher import Prefetcher
 from edgewise.agent.referee import Referee
 from edgewise.agent.window import Window
 from edgewise.journal import records as r
@@ -43,15 +44,19 @@ class Loop:
 
     async def run(self) -> Any:
         number = 0
+        # A run that read ahead replays those reads even if the function has since been taken out.
+        prefetcher = Prefetcher(self) if self.agent.prefetch or self.branch.run.history.notes else None
         while True:
+            if prefetcher:
+                await prefetcher.run()
             self._admit_turn(number := number + 1)
             match await self._turn():
                 case Answer(value):
                     return value
                 case r.Replied() as replied:
-                    await self._act(replied)
+                    await self.act(replied)
 
-    async def _act(self, replied: r.Replied) -> None:
+    async def act(self, replied: r.Replied) -> None:
         room = min(self.agent.result_chars, self.input_tokens // (3 * len(replied.message.calls)))
         for result in await self.actions.perform(replied, room, closed=self.window.request.answer_now):
             self.window.add(result)
@@ -69,7 +74,7 @@ class Loop:
             if is_usable(replied):
                 self.window.add(message, replied.tokens.reasoning if replied.tokens and message.opaque else 0)
                 if message.calls and self.agent.kind == "ask":  # it has no tools, and no second turn
-                    await self._act(replied)
+                    await self.act(replied)
                     if turn.may_try_again():
                         continue
                     error = errors.InvalidOutput(f"{turn.model} kept calling tools, where it was given none.")

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct, json, structs
 
 from edgewise.journal import records as r
-from edgewise.types.messages import Message
+from edgewise.types.messages import Message, ToolCall
 
 EMPTY = (b"null", b'""', b"[]", b"{}")
+PREFETCH = "prefetch"  # the kind of note that stands where a reply would, for reads that code chose
 EVICTED = "[This result was removed to make room. Call the tool again if you need it.]"
 
 
@@ -41,6 +42,13 @@ def evict(messages: Sequence[Message], upto: int, dropped: int) -> list[Message]
     ]
 
 
+def prefetched(note: r.Noted) -> r.Replied:
+    """The reads of a prefetch note, as the reply that the model is shown to have made."""
+    reads = enumerate(note.data["reads"], note.data["after"] + 1)
+    calls = tuple(ToolCall(f"{PREFETCH}_{index}", name, arguments) for index, (name, arguments) in reads)
+    return r.Replied(note.key, note.at, Message("assistant", calls=calls))
+
+
 def is_usable(replied: r.Replied) -> bool:
     """Whether a reply goes into the conversation. One that was cut or is empty never does."""
     return replied.stop == "end" and bool(replied.message.calls or replied.message.text.strip())
@@ -70,6 +78,8 @@ def transcript(records: Iterable[r.Record], key: str = "", request: str | None =
                 replies = {at: reply for at, reply in replies.items() if at < position_of(record.key)}
             case r.Replied():
                 replies[position_of(record.key)] = record
+            case r.Noted() if record.kind == PREFETCH:
+                replies[position_of(record.key)] = prefetched(record)
             case r.Began():
                 origins[record.key] = record.origin
             case r.Returned():
