@@ -1,0 +1,73 @@
+"""`edgewise shrink`: how much of an agent is a flowchart, and the code that can replace that part.
+
+`candidates` finds where the arguments of reads came from, `choose` keeps the lookups that pay, `plan` writes them as
+Python, and `replay` executes that Python on held-out runs. `paths` and `orderings` look at the order of steps.
+"""
+
+import os
+from collections.abc import Collection
+
+from edgewise.evals.shrink.journal import Recording, read_journal
+from edgewise.evals.shrink.report import Report, analyse
+from edgewise.evals.shrink.runs import run_of, split
+from edgewise.evals.traces import read_traces
+from edgewise.journal import open_store
+from edgewise.types.errors import UsageError
+
+__all__ = ["Report", "shrink"]
+
+File = str | os.PathLike[str]
+FEW_CASES = 10
+
+
+async def shrink(
+    traces: File | None = None,
+    test: File | None = None,
+    *,
+    reads: Collection[str] = (),
+    writes: Collection[str] = (),
+    reads_per_turn: float = 1.0,
+    flow: str | None = None,
+    agent: str | None = None,
+    limit: int = 10_000,
+    code: str | None = None,
+) -> Report:
+    """Learn from a trace file, or without one from the journal, and count the saving on runs that were held out.
+
+    Args:
+        test: A trace file to count on. Without it, half of the cases are held out.
+        reads: Tools that are reads, whatever their names suggest.
+        writes: Tools that code must not call.
+        reads_per_turn: How many extra reads one saved model call is worth.
+        flow: Which of the journal's flows to read.
+        agent: Which of its agents, by name.
+        limit: How many of the journal's latest runs to read.
+        code: The source of a prefetch module to execute and count, in place of learning one.
+    """
+    if not 0 < reads_per_turn < float("inf"):
+        raise UsageError(f"The extra reads that a turn is worth must be a number above 0, not {reads_per_turn}.")
+    if traces is not None and (flow or agent):
+        raise UsageError("--flow and --agent choose among the journal's runs, so they do not go with a trace file.")
+    recording = _read(traces) if traces is not None else await read_journal(open_store(), flow, agent, limit)
+    notes = [f"{recording.shrunk} runs in which code already read ahead were left out."] * bool(recording.shrunk)
+    train, held_out = split(recording.runs) if test is None else (recording.runs, _read(test).runs)
+    if not (train and held_out):
+        problem = "At least two different cases are needed: one to learn from, and one to count on."
+        raise UsageError(" ".join([problem, *notes, "Record more runs, or name a second file with --test."]))
+    cases = {run.case for run in train}
+    if shared := cases & {run.case for run in held_out}:
+        notes.append(
+            f"{len(shared)} held-out cases have the name of one that was learned from. If they are the same cases, the saving is overstated."
+        )
+    if len(cases) < FEW_CASES:
+        notes.append(f"Only {len(cases)} cases were learned from, so record more before you trust the verdict.")
+    report = analyse(train, held_out, recording.effects, reads, writes, reads_per_turn, code)
+    report.notes += notes
+    return report
+
+
+def _read(path: File) -> Recording:
+    runs = [run for run in map(run_of, read_traces(path)) if run.turns]
+    if not runs:
+        raise UsageError(f'{path} has no run with a model call. Each line is {{"case", "passed", "messages"}}.')
+    return Recording(runs)

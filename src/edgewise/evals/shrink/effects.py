@@ -1,0 +1,80 @@
+"""Which tools of a foreign trace are reads. A trace cannot prove it, so a tool is a write unless its name says so."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from edgewise.evals.shrink.runs import Run
+from edgewise.types.errors import UsageError
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_READ_VERBS = _set("get fetch find search lookup retrieve describe")
+# These are nouns too, as in "clear_list" and "mark_read", so they count only at the start.
+_LEADING_VERBS = _READ_VERBS | _set("list read look view show query inspect count browse check")
+# Any of these, anywhere in a name, may mean that something changes: "get_or_create", "fetch_next", "check_in".
+_SUSPECT = _set(
+    "and or then next new pop lock token create update delete remove set put add insert write save send replace clear "
+    "reset cancel submit mark modify edit execute run start stop apply acquire consume claim reserve generate "
+    "checkin checkout"
+)
+
+
+class Effect(Struct, frozen=True):
+    read: bool
+    why: str
+
+
+def infer(
+    runs: Sequence[Run], declared: Mapping[str, Effect], reads: Collection[str], writes: Collection[str]
+) -> dict[str, Effect]:
+    """Each tool's effect: as the user says, or else as the journal says, or else as its name and results suggest."""
+    names = sorted({call.name for run in runs for call in run.calls})
+    if unknown := sorted({*reads, *writes} - {*names}):
+        raise UsageError(f"No run calls {', '.join(unknown)}. The tools are: {', '.join(names) or 'none'}.")
+    if both := sorted({*reads} & {*writes}):
+        raise UsageError(f"{', '.join(both)} cannot be both a read and a write.")
+    if wrong := [name for name in reads if name in declared and not declared[name].read]:
+        raise UsageError(f"{wrong[0]} is {declared[wrong[0]].why}, so code may not call it ahead. Change the tool.")
+    effects = {name: declared.get(name) or _by_name(name) for name in names}
+    effects |= {name: Effect(True, "you said so") for name in reads}
+    effects |= {name: Effect(False, "you said so") for name in writes}
+    unsure = _unsteady(runs, {name for name in names if effects[name].read}) - {*reads, *declared}
+    return effects | dict.fromkeys(unsure, Effect(False, "the same call gave different results with no write between"))
+
+
+def _by_name(name: str) -> Effect:
+    words = _words(name)
+    own = _words(re.split(r"__|[.:/]", name)[-1])  # without the namespace
+    if suspect := [word for word in words if word in _SUSPECT]:
+        return Effect(False, f'its name has "{suspect[0]}"')
+    if own[:2] not in (["check", "in"], ["check", "out"], ["check", "off"]):
+        # After one word, which may be a service's name, a noun such as "search" is a verb only if an object follows.
+        verbs = [*(w for w in own[:1] if w in _LEADING_VERBS), *(w for w in own[1:-1][:1] if w in _READ_VERBS)]
+        verbs += [word for word in own[1:] if word in ("get", "lookup")]
+        if verbs:
+            return Effect(True, f'its name has "{verbs[0]}"')
+    return Effect(False, "nothing shows that it is a read")
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _unsteady(runs: Iterable[Run], reads: Collection[str]) -> set[str]:
+    """Tools that, when called again at once, mostly answer differently: they poll, or change what they report."""
+    balance = dict.fromkeys(reads, 0)
+    for run in runs:
+        results: dict[object, str] = {}
+        for call in run.calls:
+            if call.name not in reads:
+                results.clear()
+            elif call.key in results and call.ok:
+                balance[call.name] += 1 if results[call.key] != call.text else -1
+            elif call.ok:
+                results[call.key] = call.text
+    return {name for name, more in balance.items() if more > 0}

@@ -1,0 +1,109 @@
+"""How regular an agent is: whether its next step follows from its last ones, and whether its runs take known paths."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import groupby, pairwise
+
+from msgspec import Struct
+
+from edgewise.evals.shrink.conditions import facts
+from edgewise.evals.shrink.runs import Run, Step
+from edgewise.prefetch import Call
+
+Choice = tuple[str, ...]  # the tools that one model call asked for; none if it answered
+USER: Choice = ("",)
+MEMORY = 3  # steps
+SHUFFLES = 199
+
+
+class Decision(Struct):
+    """What the model chose, and what came before: the latest steps, and the latest call if it has just returned."""
+
+    choice: Choice
+    before: tuple[Choice, ...]
+    last: Call | None
+
+
+def _choice(step: Step) -> Choice:
+    return USER if step.text is not None else tuple(sorted({call.name for call in step.calls}))
+
+
+def path_of(run: Run) -> tuple[Choice, ...]:
+    """The run's choices in order. A repeat counts once, so a loop is one path however often it goes round."""
+    return tuple(choice for choice, _ in groupby(map(_choice, run.turns)))
+
+
+def decisions(run: Run, by_code: set[int]) -> list[Decision]:
+    """Each model call, but for the repeats in a fan-out that code makes."""
+    found, before, last = [], list[Choice](), None
+    for index, step in enumerate(run.steps):
+        choice = _choice(step)
+        repeat = before[-1:] == [choice]
+        if step.text is None and index >= run.past and not (repeat and index in by_code):
+            found.append(Decision(choice, tuple(before[-MEMORY:]), last))
+        before += [] if repeat else [choice]
+        last = step.calls[-1] if step.calls else None
+    return found
+
+
+class Predictor:
+    """The usual choice after the same steps. Where one fact about the latest result decides it, that fact is used."""
+
+    def __init__(self, seen: Iterable[Decision]) -> None:
+        groups: defaultdict[tuple[Choice, ...], list[Decision]] = defaultdict(list)
+        for decision in seen:
+            for start in range(len(decision.before) + 1):
+                groups[decision.before[start:]].append(decision)
+        self._known: dict[int, set[str]] = {}
+        self._table = {before: self._branch(group) for before, group in groups.items() if len(group) > 1 or not before}
+
+    def _facts(self, call: Call | None) -> set[str]:
+        if call and id(call) not in self._known:
+            self._known[id(call)] = {"ok", *facts("result", call.result)} if call.ok else set()
+        return self._known[id(call)] if call else set()
+
+    def _branch(self, group: list[Decision]) -> tuple[str, Choice, Choice]:
+        """A fact, the choice if it holds, and the choice if not."""
+        everyone = Counter(decision.choice for decision in group)
+        usual, right = everyone.most_common(1)[0]
+        best = "", usual, usual
+        right += max(1, (len(group) - right) // 2)  # a fact must mend most of the mistakes
+        given: defaultdict[str, Counter[Choice]] = defaultdict(Counter)
+        for decision in group if len(everyone) > 1 else ():
+            for fact in self._facts(decision.last):
+                given[fact][decision.choice] += 1
+        for fact in sorted(given):
+            if rest := everyone - given[fact]:
+                (yes, a), (no, b) = given[fact].most_common(1)[0], rest.most_common(1)[0]
+                if a + b > right:
+                    best, right = (fact, yes, no), a + b
+        return best
+
+    def guess(self, decision: Decision) -> Choice | None:
+        for start in range(len(decision.before) + 1):
+            if known := self._table.get(decision.before[start:]):
+                fact, yes, no = known
+                return yes if fact and fact in self._facts(decision.last) else no
+        return None
+
+
+def is_ordered(runs: Sequence[Run]) -> bool:
+    """Whether each tool call says more about the next than it would if each run's calls were shuffled."""
+    orders = [order for run in runs if (order := [_choice(step) for step in run.turns if step.calls])]
+    if 5 * sum(len(set(order)) > 1 for order in orders) <= len(orders):
+        return True  # there is hardly any order to get wrong
+    total, observed, rng = sum(map(len, orders)), _regularity(orders), random.Random(0)
+    if observed == total:
+        return True
+    chance = sorted(_regularity(rng.sample(order, len(order)) for order in orders) for _ in range(SHUFFLES))
+    usual = chance[SHUFFLES // 2]
+    return observed > chance[-2] and observed - usual >= (total - usual) / 10
+
+
+def _regularity(orders: Iterable[Sequence[Choice]]) -> int:
+    """How many calls are the most usual one after the call before."""
+    best: dict[Hashable, int] = {}
+    for (before, _), count in Counter(pair for order in orders for pair in pairwise([USER, *order])).items():
+        best[before] = max(best.get(before, 0), count)
+    return sum(best.values())

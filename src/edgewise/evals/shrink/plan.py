@@ -1,0 +1,195 @@
+"""A lookup that code could make, and its Python.
+
+Whatever comes from a trace (a tool's name, a key, a constant) is written by `literal`, and in no other way.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from edgewise import prefetch as helpers
+from edgewise.prefetch import Prefetch
+
+Path = tuple[str | EllipsisType, ...]
+
+
+class Source(Struct, frozen=True):
+    """What a loop runs over.
+
+    "message": the first message. "said": words of the user's that fit `pattern`. "call": the calls of `tool`.
+    Within each such call, "each" and "keys": the collection at `path` in its result; "words": words of its text.
+    """
+
+    kind: Literal["message", "said", "call", "each", "keys", "words"]
+    tool: str = ""
+    path: Path = ()
+    pattern: str = ""
+    after: str = ""
+
+
+class Origin(Struct, frozen=True):
+    """Where an argument comes from: `path` within a loop's value, or, with no `source`, a constant.
+
+    A call's `part` is its "args" or its "result". A phrase's is the index of one word.
+    """
+
+    source: Source | None
+    path: Path = ()
+    part: str | int = ""
+    cast: Literal["", "as_int", "as_text"] = ""
+    constant: str = ""  # as Python
+
+
+class Lookup(Struct, frozen=True):
+    """`trigger` is a call that must have come first. `guards` are conditions, as Python; `most` caps each loop."""
+
+    tool: str
+    args: tuple[tuple[str, Origin], ...]
+    trigger: Source | None = None
+    guards: tuple[str, ...] = ()
+    most: int = 20
+    note: str = ""
+
+    @property
+    def sources(self) -> list[Source]:
+        """The loops, outermost first."""
+        found = []
+        for source in filter(None, [self.trigger, *(origin.source for _, origin in self.args)]):
+            found += [Source("call", source.tool), source] if source.tool else [source]
+        return list(dict.fromkeys(found))
+
+    @property
+    def variables(self) -> dict[Source, str]:
+        names: dict[Source, str] = {}
+        for source in self.sources:
+            base = {"message": "text", "said": "word", "words": "word", "call": "call"}.get(source.kind, "item")
+            taken = sum(name.startswith(base) for name in names.values())
+            names[source] = f"{base}{taken + 1}" if taken else base
+        return names
+
+
+def literal(value: Any) -> str:
+    if value is ...:
+        return "..."
+    text = repr(value)
+    return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value and "'" not in value else text
+
+
+def call_code(function: str, first: str, *rest: Any) -> str:
+    return f"{function}({', '.join([first, *map(literal, rest)])})"
+
+
+def pattern_code(source: Source) -> str:
+    plain = re.fullmatch(r"[ !#-~]*[^\\]", source.pattern)  # printable, and with no quote to end a raw string
+    pattern = f'r"{source.pattern}"' if plain and source.pattern.isascii() else literal(source.pattern)
+    return f"{pattern}, after={literal(source.after)}" if source.after else pattern
+
+
+def _iterable(source: Source, names: dict[Source, str]) -> str:
+    match source.kind:
+        case "message":
+            return "seen.texts[:1]"
+        case "said":
+            return f"seen.said({pattern_code(source)})"
+        case "call":
+            # Beside another loop, only the latest call counts, or the pairs would multiply.
+            alone = all(other.tool == source.tool for other in names)
+            return f"seen.calls({literal(source.tool)}){'' if alone else '[-1:]'}"
+    call = names[Source("call", source.tool)]
+    if source.kind == "words":
+        return f"words({call}.text, {pattern_code(source)})"
+    return call_code(source.kind, f"{call}.result", *source.path)
+
+
+def _value(origin: Origin, names: dict[Source, str]) -> str:
+    if origin.source is None:
+        return origin.constant
+    code = names[origin.source]
+    if origin.part != "":
+        code += f".split()[{origin.part}]" if isinstance(origin.part, int) else f".{origin.part}"
+    if ... in origin.path:
+        last = max(index for index, step in enumerate(origin.path) if step is ...)
+        code, rest = call_code("each", code, *origin.path[:last]), origin.path[last + 1 :]
+        return f"[{call_code('at', 'part', *rest)} for part in {code}]" if rest else code
+    code = call_code("at", code, *origin.path) if origin.path else code
+    return f"{origin.cast}({code})" if origin.cast else code
+
+
+def _is_capped(source: Source) -> bool:
+    return source.kind not in ("call", "message")
+
+
+def _arguments(lookup: Lookup) -> list[str]:
+    return [f"{literal(name)}: {_value(origin, lookup.variables)}" for name, origin in lookup.args]
+
+
+def _lines(lookup: Lookup) -> Iterator[str]:
+    names, indent = lookup.variables, "    "
+    if lookup.note:
+        yield f"{indent}# {lookup.note}"
+    blocks = [f"for {name} in {_iterable(s, names)}{f'[:{lookup.most}]' * _is_capped(s)}:" for s, name in names.items()]
+    # Each condition stands just inside the last loop that it needs.
+    for depth in range(len(names), -1, -1):
+        if guards := [guard for guard in lookup.guards if _depth(guard, names) == depth]:
+            blocks.insert(depth, f"if {' and '.join(guards)}:")
+    for block in blocks:
+        yield indent + block
+        indent += "    "
+    head, arguments = f"{indent}yield {literal(lookup.tool)}, {{", _arguments(lookup)
+    if len(line := f"{head}{', '.join(arguments)}}}") <= 120:
+        yield line
+    else:
+        yield from [head, *(f"{indent}    {argument}," for argument in arguments), f"{indent}}}"]
+
+
+def _depth(guard: str, names: dict[Source, str]) -> int:
+    used = compile(guard, "<guard>", "eval").co_names
+    return max((depth for depth, name in enumerate(names.values(), 1) if name in used), default=0)
+
+
+def module(lookups: Sequence[Lookup]) -> str:
+    """The file that a user puts into their agent."""
+    body = "\n\n".join("\n".join(_lines(lookup)) for lookup in lookups) or "    yield from ()"
+    function = f"def prefetch(seen: Seen) -> Iterator[Read]:\n{body}\n"
+    used = _names_in(compile(function, "<prefetch>", "exec"))
+    imports = ", ".join(name for name in helpers.__all__ if name in used)
+    return f'''"""Reads that code makes ahead of the model. Written by `edgewise shrink`, and yours to edit.
+
+Give the function to the agent: ew.Agent(..., prefetch=prefetch). It is asked before each model call.
+A read is skipped if it has already been made, or if one of its arguments is missing.
+"""
+
+from collections.abc import Iterator
+
+from edgewise.prefetch import {imports}
+
+
+{function}'''
+
+
+def _names_in(code: Any) -> set[str]:
+    return {*code.co_names}.union(*(_names_in(inner) for inner in code.co_consts if hasattr(inner, "co_names")))
+
+
+def load(code: str, filename: str = "<prefetch>") -> Prefetch:
+    namespace: dict[str, Any] = {"__name__": "prefetch"}
+    exec(compile(code, filename, "exec"), namespace)
+    function: Prefetch = namespace["prefetch"]
+    return function
+
+
+def probe(lookup: Lookup) -> Any:
+    """The same loops without conditions, yielding the arguments, the deepest index, and each loop's value."""
+    names, lines, indexes = lookup.variables, ["def probe(seen):"], ["0", "0"]
+    for depth, (source, name) in enumerate(names.items(), 1):
+        cap = f"[:{lookup.most}]" * _is_capped(source)
+        lines.append(f"{' ' * depth}for index{depth}, {name} in enumerate({_iterable(source, names)}{cap}):")
+        indexes += [f"index{depth}"] * _is_capped(source)
+    arguments, values = ", ".join(_arguments(lookup)), ", ".join(names.values())
+    lines.append(f"{' ' * (len(names) + 1)}yield {{{arguments}}}, max({', '.join(indexes)}), [{values}]")
+    namespace = dict(vars(helpers))
+    exec("\n".join(lines), namespace)
+    return namespace["probe"]
