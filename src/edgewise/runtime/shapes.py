@@ -167,7 +167,8 @@ class Signature:
         config = with_config(
             extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings"
         )
-        self._shape = Shape(config(TypedDict(name, fields)), f"the arguments of {name}")  # type: ignore[operator]
+        self.annotation: Any = config(TypedDict(name, fields))  # type: ignore[operator]
+        self._shape = Shape(self.annotation, f"the arguments of {name}")
         self.result = Shape(self.hints.get("", Any), f"the result of {name}")
 
     @property
@@ -195,10 +196,11 @@ class Signature:
 
         A parameter that takes the text as it is gets it. Any other reads it as JSON.
         """
-        values = {name: self._read(name, text) for name, text in self._named(args, kwargs).items()}
+        values = {name: self.read(name, text) for name, text in self._named(args, kwargs).items()}
         return self.parse(json.encode(values))
 
-    def _read(self, name: str, text: str) -> Any:
+    def read(self, name: str, text: str) -> Any:
+        """One argument's text as the JSON data that its parameter takes."""
         shape = shape_of(self.hints.get(name, str), name)
         with suppress(ValueError):
             shape.parse(json.encode(text))

@@ -11,14 +11,11 @@ Without auth there is one caller, who is on this machine and may do everything.
 """
 
 import base64
-import hashlib
 import ipaddress
-import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -34,10 +31,10 @@ from edgewise.journal.store import RunFilter, RunInfo
 from edgewise.runtime.context import Principal
 from edgewise.runtime.driver import owner_of
 from edgewise.runtime.run import Run
+from edgewise.runtime.serving import read_tokens, token_lookup
 from edgewise.types.errors import RunNotFound, UsageError
 
 REVIEWER, ADMIN = "reviewer", "admin"
-SHORTEST_TOKEN = 16
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 
 
@@ -88,11 +85,6 @@ class Caller:
             raise HTTPException(403, f"Only a principal with the role {REVIEWER!r} may answer a question.")
 
 
-class _Account(msgspec.Struct, forbid_unknown_fields=True):
-    token: str
-    roles: tuple[str, ...] = ()
-
-
 class Tokens(HTTPBearer):
     """Auth by bearer token: `Tokens({token: ew.Principal("ana", roles=["reviewer"])})`.
 
@@ -101,29 +93,12 @@ class Tokens(HTTPBearer):
 
     def __init__(self, principals: Mapping[str, str]) -> None:
         super().__init__(scheme_name="bearer")
-        if not principals:
-            raise UsageError("There are no tokens, so nobody could call the server. Add one.")
-        for token, principal in principals.items():
-            if not (principal and re.fullmatch(rf"[!-~]{{{SHORTEST_TOKEN},}}", token)):
-                raise UsageError(
-                    f"The token of {principal!r} needs a principal, and at least {SHORTEST_TOKEN} ASCII characters "
-                    "with no space. Make one with: python -c 'import secrets; print(secrets.token_urlsafe())'"
-                )
-        # Looked up by digest, so that the time taken says nothing about a token.
-        self._principals = {hashlib.sha256(token.encode()).digest(): who for token, who in principals.items()}
+        self._principal_of = token_lookup(principals)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         """Read a JSON file such as `{"ana": {"token": "...", "roles": ["reviewer"]}}`."""
-        try:
-            accounts = msgspec.convert(json.loads(Path(path).read_bytes()), dict[str, _Account])
-        except (OSError, ValueError, RecursionError) as error:
-            form = '{"NAME": {"token": "...", "roles": ["reviewer"]}}'
-            raise UsageError(f"Cannot read the tokens in {path}: {error}. The file is JSON, as {form}") from None
-        principals = {account.token: Principal(name, account.roles) for name, account in accounts.items()}
-        if len(principals) < len(accounts):
-            raise UsageError(f"Two principals in {path} have the same token. Give each its own.")
-        return cls(principals)
+        return cls(read_tokens(path))
 
     async def __call__(self, request: Request) -> str:  # type: ignore[override]
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -131,7 +106,7 @@ class Tokens(HTTPBearer):
             token = base64.b64decode(given).partition(b":")[2] if scheme.lower() == "basic" else given.strip().encode()
         except ValueError:
             token = b""
-        if scheme.lower() in ("bearer", "basic") and (found := self._principals.get(hashlib.sha256(token).digest())):
+        if scheme.lower() in ("bearer", "basic") and (found := self._principal_of(token)):
             return found
         challenge = 'Basic realm="edgewise"' if "text/html" in request.headers.get("accept", "") else "Bearer"
         raise HTTPException(

@@ -1,17 +1,20 @@
 """Runs an app under uvicorn, on an address that its `Access` allows."""
 
+import asyncio
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from edgewise.runtime.serving import open_listener
 from edgewise.server.access import Access
-from edgewise.types.errors import UsageError
 
 LAST_REQUESTS = 2  # seconds that open requests get once the app has drained; endless streams are then cut
+OPEN_FILES = 10240
 KEEP_ALIVE = 75  # seconds; longer than clients and proxies keep an idle connection, so that they close it first
 
 
@@ -35,13 +38,8 @@ def listen(
         UsageError: The address is not loopback and there is no auth, or it cannot be bound.
     """
     access.check_bind(host)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        raise UsageError(f"Cannot listen on {host}, port {port}: {error}. Pick another with --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted connections inherit it
-    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    _allow_more_sockets()
+    listener, url = open_listener(host, port)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -50,7 +48,9 @@ def listen(
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             if drain:
-                await drain()
+                draining = asyncio.ensure_future(drain())
+                while not (draining.done() or self.force_exit):  # a second Ctrl-C
+                    await asyncio.wait([draining], timeout=0.1)
             await super().shutdown(sockets)
 
     config = uvicorn.Config(
@@ -69,3 +69,14 @@ def listen(
             Server(config).run([listener])
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _allow_more_sockets() -> None:
+    """A run in flight holds two, and the usual soft limit on open files is 1024, or 256 on macOS."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES) if hard > 0 else OPEN_FILES, hard))

@@ -1,0 +1,3 @@
+from tests.server.support import command, serve
+
+__all__ = ["command", "serve"]
