@@ -14,7 +14,6 @@ from edgewise.runtime import observers
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.budget import Reservation, exhausted, require_prices, reserve
 from edgewise.runtime.failures import describe, to_failure
-from edgewise.runtime.limits import Meter
 from edgewise.runtime.state import Sink
 from edgewise.types import defaults
 from edgewise.types.errors import ContextOverflow, LimitExceeded, ModelError, ReplyLost, UsageError
@@ -70,6 +69,8 @@ async def call_model(
             if turn.sink and replied.message.text and replied.stop == "end":
                 turn.sink.emit(Text(key, replied.message.text))
             return replied
+    if run.about_to_call:
+        run.about_to_call(branch.scope, model, request)
     if branch.scope.usd:
         require_prices(model)
     request.on_text = turn.speaker(key)
@@ -119,11 +120,7 @@ async def _attempt(
     branch: Branch, key: str, model: Model, request: Request, input: str, input_bound: int, turn: Turn
 ) -> r.Replied:
     run = branch.run
-    branch.admit()
-    while isinstance(held := reserve(branch, model, input_bound), Meter):
-        await run.commit()
-        await held.settled()
-        branch.admit()
+    held = await reserve(branch, model, input_bound)
     request.input_bound, request.max_tokens = input_bound, held.tokens.output
     sent = r.Sent(key, r.now(), input, model.name, held.tokens, held.usd)
     run.log(sent)

@@ -17,6 +17,8 @@ from edgewise.types.errors import EdgewiseError, LimitExceeded, StoreError
 from edgewise.types.events import Progress
 
 if TYPE_CHECKING:
+    from edgewise.models.model import Model
+    from edgewise.models.provider import Request
     from edgewise.runtime.branch import Branch
     from edgewise.runtime.scope import Scope
     from edgewise.runtime.tool import Tool
@@ -70,6 +72,7 @@ class Blame(Struct):
 
 class RunState:
     root: "Branch"
+    about_to_call: "Callable[[Scope, Model, Request], None] | None" = None  # set by a rehearsal
 
     def __init__(self, id: str, store: Store, lease: Lease, records: list[r.Record], history: History) -> None:
         self.id, self.store, self.lease, self.records, self.history = id, store, lease, records, history
