@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from edgewise.cli import check, cluster, mcp, run, runs, serve, show, shrink, tracing
+from edgewise.cli import batch, check, cluster, mcp, run, runs, serve, show, shrink, tracing
 from edgewise.cli.output import FAILED, WRONG_USE, report_error
 from edgewise.types.errors import EdgewiseError, UsageError
 
@@ -22,6 +22,7 @@ app.command()(run.cancel)
 app.command()(runs.runs)
 app.command()(show.show)
 app.command()(check.check)
+app.command()(batch.batch)
 app.command()(shrink.shrink)
 app.command()(serve.serve)
 app.command()(mcp.mcp)

@@ -1,0 +1,265 @@
+"""Where results go: a column of a table, or a file. Neither replaces a value that the job did not write."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import json
+
+from edgewise.batch import text_files
+from edgewise.batch.cells import Row, as_text, defuse, find_column, fingerprint, plain, require_column
+from edgewise.batch.formats import KEEP, Fill, NoHeader, Sheet, format_of
+from edgewise.batch.inputs import Inputs
+from edgewise.batch.ledger import Ledger
+from edgewise.batch.tables import Change, Declined, Table
+from edgewise.batch.tally import Tally
+from edgewise.batch.worklist import Item, Worklist
+from edgewise.types.errors import EdgewiseError, UsageError
+
+CHUNK = 2000  # rows in one statement
+
+
+class Layout:
+    """Where a source keeps the key, the inputs and the output. `into` is past the last column if there is none yet."""
+
+    def __init__(self, source: Sheet | Table, key: str, into: str, inputs: Inputs) -> None:
+        self.key = require_column(source.columns, key, source.name, "for the key")
+        self.inputs = inputs
+        found = find_column(source.columns, into, source.name)
+        self.into, self.title = len(source.columns) if found is None else found, into
+        if self.into in (self.key, *self.inputs.indexes.values()):
+            raise UsageError(f"The column {into!r} is the key or an input, so results cannot go there. Change --into.")
+
+    def key_of(self, row: Row) -> str:
+        return as_text(row.cells[self.key]).strip()
+
+    def cell_of(self, row: Row) -> Any:
+        return row.cells[self.into] if self.into < len(row.cells) else None
+
+
+class Target(Protocol):
+    layout: Layout
+    name: str
+    unit: str  # what a row's `place` counts
+
+    def scan(self) -> Iterator[tuple[Row, str | None, bool]]:
+        """Each row, with what its output cell holds now, and whether that is someone else's value."""
+
+    async def flush(self, items: list[Item], tally: Tally) -> None:
+        """Take new results."""
+
+    async def finish(self, tally: Tally) -> None: ...
+
+
+class TableTarget:
+    unit = "row"
+
+    def __init__(self, table: Table, layout: Layout, ledger: Ledger) -> None:
+        self._table, self.name, self.layout, self._ledger = table, table.name, layout, ledger
+        advice = "Add it to the table, or write to a file with --out."
+        require_column(table.columns, layout.title, table.name, "for the results", advice)
+
+    def scan(self) -> Iterator[tuple[Row, str | None, bool]]:
+        layout = self.layout
+        self._table.check_writable(layout.key, layout.into)
+        for row in self._table.rows(
+            [layout.key, layout.into, *layout.inputs.indexes.values()], layout.key, layout.into
+        ):
+            cell = layout.cell_of(row)
+            yield row, cell, self._ledger.is_foreign(layout.key_of(row), cell)
+
+    async def flush(self, items: list[Item], tally: Tally) -> None:
+        for start in range(0, len(items), CHUNK):
+            chunk = items[start : start + CHUNK]
+            for item in chunk:
+                if not as_text(item.cell).strip():
+                    self._ledger.note(item.key, json.decode(item.result or b"null"), item.run, ahead=True)
+            await self._ledger.save()
+            try:
+                await self._write(chunk, tally)
+            finally:
+                await self._ledger.save()
+
+    async def _write(self, items: list[Item], tally: Tally) -> None:
+        changes = [Change(item.handle, item.cell, json.decode(item.result or b"null")) for item in items]
+        try:
+            stored = await asyncio.to_thread(self._table.write, self.layout.key, self.layout.into, changes)
+        except Declined as error:
+            if len(items) == 1:
+                self._not_written(items[0])
+                tally.problem(items[0], "failed", str(error))
+            else:  # find the rows that it is about
+                await self._write(items[: len(items) // 2], tally)
+                await self._write(items[len(items) // 2 :], tally)
+            return
+        except EdgewiseError:
+            for item in items:
+                self._not_written(item)
+            raise
+        for item, change in zip(items, changes, strict=True):
+            if item.handle not in stored:
+                self._ledger.note(item.key, None, item.run)
+                tally.move(item, "filled")
+            elif as_text(item.cell).strip() or stored[item.handle] != change.value:
+                self._ledger.note(item.key, stored[item.handle], item.run)
+
+    def _not_written(self, item: Item) -> None:
+        if not as_text(item.cell).strip():
+            self._ledger.note(item.key, None, item.run)
+
+    async def finish(self, tally: Tally) -> None:
+        await self._ledger.save()
+
+
+class FileTarget:
+    """Writes `out` once, at the end. The input is read again then, so that an edit made meanwhile is kept."""
+
+    def __init__(
+        self,
+        read: Callable[[Path], Sheet],
+        lay_out: Callable[[Sheet], Layout],
+        path: Path,
+        out: Path,
+        work: Worklist,
+        ledger: Ledger,
+    ) -> None:
+        self._read, self._lay_out, self._path, self._out = read, lay_out, path, out
+        self._work, self._ledger = work, ledger
+        self._in_place, self._format = out == path, format_of(out)
+        self.unit = "row" if format_of(path) == "xlsx" else "line"
+        if out.is_dir() or not os.access(out.parent, os.W_OK) or (out.exists() and not os.access(out, os.W_OK)):
+            raise UsageError(f"Cannot write {out}. Check that its folder exists, and that you may write there.")
+        self._open()
+
+    def _open(self) -> None:
+        self._sheet = self._read(self._path)
+        self.name, self.layout = self._sheet.name, self._lay_out(self._sheet)
+        if not self._in_place and self._out.exists():
+            self._work.set_earlier(self._earlier())
+
+    def _earlier(self) -> Iterator[tuple[str, str, Any]]:
+        """The filled cells of the last output, where a person may have made corrections."""
+        try:
+            old = self._read(self._out)
+        except NoHeader:
+            return
+        layout, columns = self.layout, self._sheet.columns
+        names = [*columns, layout.title]
+        known = {plain(form) for name in [*names, *text_files.distinct(names), ""] for form in (name, defuse(name))}
+        if extra := [name for name in old.columns if plain(name) not in known]:
+            raise UsageError(
+                f"{self._out} has the column {extra[0]!r}, which replacing it would lose. "
+                "Give that file as the input, or choose another --out."
+            )
+        key, into, *inputs = (
+            find_column(old.columns, name, old.name)
+            for name in (columns[layout.key], layout.title, *(columns[n] for n in layout.inputs.indexes.values()))
+        )
+        if key is None or into is None:
+            return
+        for row in old.rows():
+            if as_text(row.cells[into]).strip():
+                cells = [None if index is None else row.cells[index] for index in inputs]
+                yield fingerprint(row.cells[key]), fingerprint(*cells), row.cells[into]
+
+    def _standing(self, row: Row) -> tuple[Any, bool]:
+        """What the row's output cell holds before this job writes, and whether that is someone else's value."""
+        key, cell = self.layout.key_of(row), self.layout.cell_of(row)
+        if self._in_place:
+            return cell, self._ledger.is_foreign(key, cell)
+        if as_text(cell).strip():
+            return cell, True
+        if (earlier := self._work.earlier(fingerprint(key))) is None:
+            return None, False
+        inputs, cell = earlier
+        foreign = self._ledger.is_foreign(key, cell)
+        # A result for other input is out of date. A correction to one is kept.
+        if inputs == fingerprint(*self.layout.inputs.cells(row)) or (foreign and self._ledger.get(key)):
+            return cell, foreign
+        return None, False
+
+    def scan(self) -> Iterator[tuple[Row, str | None, bool]]:
+        for row in self._sheet.rows():
+            cell, foreign = self._standing(row)
+            yield row, as_text(cell), foreign
+
+    async def flush(self, items: list[Item], tally: Tally) -> None:
+        if self._format == "xlsx":
+            from edgewise.batch.workbook import LONGEST_CELL
+
+            for item in items:
+                if len(as_text(json.decode(item.result or b"null"))) > LONGEST_CELL:
+                    tally.problem(item, "failed", f"A workbook's cell holds at most {LONGEST_CELL:,} characters.")
+
+    async def finish(self, tally: Tally) -> None:
+        try:
+            with _replacing(self._out) as draft:
+                await asyncio.to_thread(self._draft, draft, tally)
+                await self._ledger.save(only_ahead=True)
+        except OSError as error:
+            raise EdgewiseError(f"Cannot write {self._out}: {error}. The results are kept, so run again.") from None
+        await self._ledger.save()
+
+    def _draft(self, draft: Path, tally: Tally) -> None:
+        def fill(row: Row) -> Any:
+            cell, foreign = self._standing(row)
+            item = self._work.get(self.layout.key_of(row))
+            if item and item.result is not None:
+                if foreign:
+                    tally.move(item, "filled")
+                elif item.inputs != self.layout.inputs.pack(row):  # it was edited meanwhile
+                    tally.move(item, "later")
+                else:
+                    result = json.decode(item.result)
+                    self._ledger.note(item.key, result, item.run, ahead=not as_text(cell).strip())
+                    return result
+            return KEEP if cell is None or cell is self.layout.cell_of(row) else cell
+
+        self._open()
+        self._write(draft, fill)
+
+    def _write(self, to: Path, fill: Fill) -> None:
+        sheet, into, title = self._sheet, self.layout.into, self.layout.title
+        if self._in_place or (self._format != "csv" and self._format == format_of(self._path)):
+            return sheet.rewrite(to, into, title, fill)
+        added = [title] * (into == len(sheet.columns))
+
+        def rows() -> Iterator[list[Any]]:
+            for row in sheet.rows():
+                cells = row.cells + [None] * len(added)
+                if (value := fill(row)) is not KEEP:
+                    cells[into] = value
+                yield cells
+
+        if self._format == "csv":
+            return text_files.write_csv(to, text_files.separator_for(self._out), sheet.columns + added, rows())
+        if self._format == "jsonl":
+            return text_files.write_json_lines(to, sheet.columns + added, rows())
+        from edgewise.batch.workbook import write_workbook
+
+        return write_workbook(to, sheet.columns + added, rows())
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the place of `path` once it is whole and on disk."""
+    before = _stamp(path)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if _stamp(path) != before:
+            raise OSError("it was saved by someone else while the job was writing it")
+        if before:
+            shutil.copymode(path, draft)
+        draft.replace(path)
