@@ -12,24 +12,19 @@ from pathlib import Path
 
 import numpy as np
 from retrieval_cosqa import queries, unpack
-from retrieval_quality import Case, cases, report_calibration
+from retrieval_quality import Case, Search, cases, miniatures, report_calibration, searches
 
-from edgewise.retrieval import Calibration, Index, confidence, ranking
+from edgewise.retrieval import Calibration, Index, ranking
 
 COSQA_WEIGHT = 0.3  # Its 500 queries then count for a little less than the repositories' questions.
 RIDGE = 0.3
 
 
-async def gather(root: Path, questions: list[Case]) -> list:
-    async with Index(root) as index:
-        await index.update()
-        return [(case, *await index._gather(case.question)) for case in questions]
-
-
-def fit_weights(searches: list) -> dict[str, float]:
+def fit_weights(made: list[Search]) -> dict[str, float]:
     """Make the right chunks as likely as can be, under a softmax of the scores in each pool."""
     pools = []
-    for case, query, pool in searches:
+    for search in made:
+        case, query, pool = search.case, search.query, search.pool
         right = np.array([case.answered_in(candidate.chunk) for candidate in pool.candidates])
         if right.any():
             rows = ranking.evidence(query, pool)
@@ -47,23 +42,28 @@ def fit_weights(searches: list) -> dict[str, float]:
     return dict(zip(rows[0], weights.round(2).tolist(), strict=True))
 
 
-def outcome(case, query, pool, weights) -> tuple[dict[str, float], bool]:
-    top = ranking.rank(query, pool, ranking.TOP, weights)
-    return confidence.signals(query, pool, top), any(match.candidate.chunk.path in case.files for match in top)
+def fit(whole: list[Search], small: list[Search], web: list[Search]) -> None:
+    weights = fit_weights(whole + web)
+    examples = [(search.case, search.outcome(weights)) for search in whole + small]
+    print(f"WEIGHTS = {weights}\n{Calibration.fit([example for _, example in examples])}")
+
+    print("Each whole repository in turn, under a calibration fitted on the others:")
+    repos = {case.repo for case, _ in examples}
+    fits = {repo: Calibration.fit([example for case, example in examples if case.repo != repo]) for repo in repos}
+    tested = examples[: len(whole)]
+    report_calibration([(fits[case.repo](signals), found, bool(case.files)) for case, (signals, found) in tested])
 
 
 async def main(folder: Path, data: Path, work: Path) -> None:
-    searches = [row for name, asked in cases(folder, "fit").items() for row in await gather(folder / name, asked)]
+    whole, small = [], []
+    for name, questions in cases(folder, "fit").items():
+        async with Index(folder / name) as index:
+            whole += await searches(index, questions)
+            small += await miniatures(index, questions, 2)
     unpack(data, work)
-    web = await gather(work, [Case("", text, (f"{n}.py",), ("",)) for text, n in queries(data, "test")])
-    weights = fit_weights(searches + web)
-    examples = [(search[0], outcome(*search, weights)) for search in searches]
-    print(f"WEIGHTS = {weights}\n{Calibration.fit([example for _, example in examples])}")
-
-    print("Each repository in turn, under a calibration fitted on the others:")
-    repos = {case.repo for case, _ in examples}
-    fits = {repo: Calibration.fit([example for case, example in examples if case.repo != repo]) for repo in repos}
-    report_calibration([(fits[case.repo](signals), found, bool(case.files)) for case, (signals, found) in examples])
+    async with Index(work) as index:
+        web = await searches(index, [Case("", text, (f"{n}.py",), ("",)) for text, n in queries(data, "test")])
+    fit(whole, small, web)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,22 @@ FOLDER holds a checkout of each repository in retrieval_questions.toml, under it
 
 import argparse
 import asyncio
+import random
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 
-from edgewise.retrieval import Index, Results
-from edgewise.retrieval.chunking import Chunk
+import numpy as np
+
+from edgewise.retrieval import Index, Results, confidence, ranking, words
+from edgewise.retrieval.chunking import Chunk, chunk_file
+from edgewise.retrieval.embedding import unit_vectors
+from edgewise.retrieval.index import keywords, passage
+from edgewise.retrieval.scanning import digest
+from edgewise.retrieval.store import Candidate, Pool
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,49 @@ def cases(folder: Path, split: str) -> dict[str, list[Case]]:
         found[name] = [Case(name, text, tuple(files), tuple(anchors)) for text, files, anchors in repo["answerable"]]
         found[name] += [Case(name, text) for text in repo["unanswerable"]]
     return found
+
+
+@dataclass(frozen=True)
+class Search:
+    """A question with its candidates, which any weights can then rank."""
+
+    case: Case
+    query: ranking.Query
+    pool: Pool
+
+    def outcome(self, weights=ranking.WEIGHTS) -> tuple[dict[str, float], bool]:
+        top = ranking.rank(self.query, self.pool, ranking.TOP, weights)
+        found = any(match.candidate.chunk.path in self.case.files for match in top)
+        return confidence.signals(self.query, self.pool, top), found
+
+
+async def searches(index: Index, questions: list[Case]) -> list[Search]:
+    await index.update()
+    return [Search(case, *await index._gather(case.question)) for case in questions]
+
+
+async def miniatures(index: Index, questions: list[Case], each: int) -> list[Search]:
+    """Stand-ins for small repositories: 3 to 200 chunks drawn at random, with one that answers if any does."""
+    texts = dict(index.repository.texts())
+    chunks = [chunk for path, text in texts.items() for chunk in chunk_file(path, text)]
+    stored = index._store.vectors(list(texts))
+    vectors = np.array([stored[digest(passage(chunk).encode())] for chunk in chunks])
+    terms = list(map(keywords, chunks))
+    draw, made = random.Random(0), []
+    for case in questions:
+        query = ranking.Query.parse(case.question)
+        cosines = (vectors @ (await unit_vectors(index.embedder, [words.gist(case.question)], query=True))[0]).tolist()
+        right = [n for n, chunk in enumerate(chunks) if case.answered_in(chunk)]
+        for _ in range(each):
+            picked = {
+                *draw.sample(range(len(chunks)), round(3 * (200 / 3) ** draw.random())),
+                *draw.sample(right, bool(right)),
+            }
+            held = [terms[n].split() for n in picked]
+            counts = Counter(term for some in held for term in set(query.all_terms).intersection(some))
+            candidates = [Candidate(chunks[n], terms[n], cosines[n]) for n in picked]
+            made.append(Search(case, query, Pool(candidates, counts, len(picked), sum(map(len, held)))))
+    return made
 
 
 def reciprocal_rank(case: Case, results: Results) -> float:
@@ -73,15 +124,20 @@ def report_calibration(rows: list[tuple[float, bool, bool]]) -> None:
 
 
 async def main(folder: Path, split: str) -> None:
-    everything = []
+    everything, small = [], []
     for name, questions in cases(folder, split).items():
         async with Index(folder / name) as index:
             await index.update()
             runs = [(case, await index.search(case.question, update=False)) for case in questions]
+            for search in await miniatures(index, questions, 1):
+                signals, found = search.outcome()
+                small.append((index.calibration(signals), found, bool(search.case.files)))
         report_recall(name, runs)
         everything += runs
     report_recall("all", everything)
     report_calibration([(r.confidence, reciprocal_rank(case, r) > 0, bool(case.files)) for case, r in everything])
+    print("Cut down to between 3 and 200 chunks:")
+    report_calibration(small)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgewise.retrieval import symbols, words
+from edgewise.retrieval import Hit, symbols, words
 from edgewise.retrieval.chunking import MAX_CHARS, chunk_file
 
 
@@ -92,3 +92,12 @@ def test_deep_nesting_does_not_overflow():
 @pytest.mark.parametrize("name", ["parseHTTPHeaders", "parse_http_headers", "ParseHttpHeader", "PARSE_HTTP_HEADERS"])
 def test_identifiers_match_plain_words_and_each_other(name):
     assert words.terms(name) == [*words.terms("parsing HTTP headers"), *words.terms("parsehttpheaders")]
+
+
+def test_a_hit_narrows_to_the_lines_that_match_the_question():
+    lines = [f"step_{n}()" for n in range(30)]
+    lines[20:22] = ["parse(header)", "set_cookie()"]
+    hit = Hit("a.py", 101, 130, 1.0, "\n".join(lines))
+    assert hit.narrowed("parsing cookies", 26) == Hit("a.py", 121, 122, 1.0, "parse(header)\nset_cookie()")
+    assert hit.narrowed("cookies", 1).text == "set_cookie()"
+    assert hit.narrowed("cookies", 1000) == hit

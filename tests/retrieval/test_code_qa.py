@@ -8,18 +8,22 @@ from pathlib import Path
 import pytest
 
 import edgewise as ew
+import edgewise.server
+from edgewise.check import check
 from edgewise.retrieval import Index
 from edgewise.testing import FunctionModel, ScriptedModel, call
 from tests.retrieval.support import CIRCULAR, HashEmbedder, write
+from tests.server.support import reaches, serve
+
+__all__ = ["serve"]
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUESTION = "How is a login password checked against its hash?"
 
 
 @pytest.fixture(autouse=True)
-def qa(monkeypatch, tmp_path):
+def qa(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
-    monkeypatch.setenv("EDGEWISE_STORE", str(tmp_path / "runs.db"))
     monkeypatch.delenv("CODE_QA_ROOT", raising=False)
     monkeypatch.delitem(sys.modules, "edgewise.server", raising=False)
     return importlib.import_module("code_qa")
@@ -112,6 +116,42 @@ async def test_a_bad_request_names_its_field_before_any_call(qa, shop, monkeypat
     with pytest.raises(ew.InvalidArguments) as caught:
         await qa.answer.using(model=ScriptedModel([]))(repo, question)
     assert list(caught.value.fields) == [field]
+
+
+async def test_when_served_it_gives_400_202_and_200(qa, shop, serve, monkeypatch, confidence):
+    confidence(0.9)
+    monkeypatch.setitem(sys.modules, "edgewise.server", edgewise.server)
+    http = await serve(qa, model=ScriptedModel(["unknown", "code_analysis", finding()]))
+
+    async def post(repo, question=QUESTION, flow="answer"):
+        return await http.post(f"/flows/{flow}", json={"repo": repo, "question": question})
+
+    for flow in ("answer", "search"):
+        rootless = await post(str(shop), flow=flow)
+        assert rootless.status_code == 400 and "CODE_QA_ROOT" in rootless.text
+    monkeypatch.setenv("CODE_QA_ROOT", str(shop.parent))
+    bad = await post("..", " ")
+    assert bad.status_code == 400 and set(bad.json()["error"]["fields"]) == {"repo", "question"}
+
+    waiting = await post("shop", "Make it better")
+    assert waiting.status_code == 202
+    await http.post(f"{waiting.headers['Location']}/answer", json={"value": "Which part?"})
+    assert (await reaches(http, waiting.headers["Location"], "done"))["output"]["answer"] == "Which part?"
+
+    answered = await post("shop")
+    assert (answered.status_code, answered.json()["output"]["citations"]) == (200, finding()["citations"])
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize(("cited", "status"), [("src/user.ts", "done"), ("src/nowhere.ts", "waiting")])
+async def test_circular_types_end_within_the_routers_bound(qa, tmp_path, cited, status):
+    (found,) = [each for each in check(EXAMPLES / "code_qa.py").functions if each.name == "answer"]
+    assert (found.label, found.max_calls) == ("router", 8)
+    # The plan takes its last attempt, so that a review comes after the worst run that there is.
+    model = ScriptedModel([*["resolve more types"] * 3, "code_analysis", *[finding(cited, 2, 2)] * 50])
+    repo = write(tmp_path / "loop", CIRCULAR)
+    run = await qa.answer.using(model=model).run(str(repo), "Which types do the User and Team interfaces refer to?")
+    assert (run.status, len(model.requests)) == (status, 5 if status == "done" else found.max_calls)
 
 
 async def test_the_open_loop_has_working_tools_that_stay_in_the_repository(open_loop, shop, tmp_path, confidence):

@@ -1,5 +1,6 @@
 """Turns what a search saw into the chance that it found the answer."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -71,22 +72,25 @@ def signals(query: Query, pool: Pool, top: Sequence[Match]) -> dict[str, float]:
         "absent": sum(shares[term] for term in absent),
         "absent_name": float(any(absent.intersection(words.terms(name)) for name in query.names)),
         "vague": 0 if best("defines") else 1 / max(len(query.terms), 1),
+        # In a small repository a fair match has few rivals, and many ordinary words are absent.
+        "small": max(0, 1 - math.log(max(pool.chunks, 1), 1000)),
     }
 
 
 # By embedding model. Fitted by `benchmarks/retrieval_fit.py`.
 CALIBRATIONS = {
     DEFAULT_MODEL: Calibration(
-        bias=-5.082,
+        bias=-4.903,
         weights={
-            "first_cosine": 4.022,
-            "mean_cosine": 3.721,
-            "score": 0.444,
-            "coverage": 1.715,
-            "symbol": 1.315,
-            "absent": -1.913,
-            "absent_name": -0.823,
-            "vague": -3.236,
+            "first_cosine": 5.697,
+            "mean_cosine": 4.359,
+            "score": 0.52,
+            "coverage": 1.192,
+            "symbol": 0.822,
+            "absent": -1.905,
+            "absent_name": -1.495,
+            "vague": -3.792,
+            "small": 6.06,
         },
     ),
 }

@@ -11,6 +11,7 @@ from itertools import accumulate
 from statistics import fmean
 
 from edgewise.retrieval import words
+from edgewise.retrieval.chunking import MAX_CHARS
 from edgewise.retrieval.store import Candidate, Pool, rarity
 
 TOP = 8  # The number of hits that a confidence speaks of.
@@ -18,20 +19,22 @@ MAX_TERMS = 48
 
 # Fitted by `benchmarks/retrieval_fit.py`.
 WEIGHTS = {
-    "meaning": 1.7,
-    "keywords": 2.27,
-    "coverage": 2.92,
-    "compounds": 0.37,
-    "symbol": 0.45,
-    "defines": 2.03,
-    "path": 1.16,
-    "code": 0.73,
-    "history": -2.67,
-    "test": -4.59,
-    "document": -3.98,
-    "example": -2.05,
+    "meaning": 1.46,
+    "keywords": 1.91,
+    "coverage": 3.27,
+    "compounds": 1.98,
+    "symbol": 3.13,
+    "defines": 0.54,
+    "path": 0.67,
+    "code": 0.46,
+    "length": 0.48,
+    "manifest": 3.03,
+    "history": -2.25,
+    "test": -4.45,
+    "document": -3.92,
+    "example": -1.94,
 }
-REPEAT_PENALTY = 0.5  # For each chunk already taken from the same file.
+REPEAT_PENALTY = 1.5  # For each chunk already taken from the same file.
 
 _K1, _B = 1.2, 0.75  # BM25's usual constants.
 # Files that talk about code more than they are the code: how to know one, and a question that asks for one.
@@ -53,6 +56,8 @@ _KINDS = {
         r"examples?|samples?|demos?|benchmark\w*",
     ),
 }
+_MANIFESTS = frozenset({"pyproject.toml", "setup.py", "setup.cfg", "package.json", "Cargo.toml", "go.mod", "pom.xml"})
+_PACKAGING = re.compile(r"\b(dependenc|version|script|entry point|extras|build|packag)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,7 @@ class Query:
         marked = set(re.findall(r"(?<=[`.])\w+|\w+(?=[`(]|\.\w)|(?<=\w )[A-Z][a-z]\w+", question))
         names = found if len(found) == 1 else marked | set(filter(words.is_compound, found))
         wanted = {kind for kind, (_, asks) in _KINDS.items() if re.search(rf"\b({asks})\b", question, re.IGNORECASE)}
-        return cls(terms, compounds, names, wanted)
+        return cls(terms, compounds, names, wanted | ({"manifest"} if _PACKAGING.search(question) else set()))
 
     @property
     def all_terms(self) -> list[str]:
@@ -165,6 +170,8 @@ def evidence(query: Query, pool: Pool) -> list[dict[str, float]]:
                 "defines": float(not query.names.isdisjoint(names)),
                 "path": _covered(shares, _name_terms(chunk.path.rsplit(".", 1)[0])),
                 "code": float(bool(names) and kind not in ("document", "history")),
+                "length": math.log(len(chunk.text) / MAX_CHARS),
+                "manifest": float("manifest" in query.wanted and chunk.path.rpartition("/")[2] in _MANIFESTS),
                 **{name: float(kind == name and name not in query.wanted) for name in _KINDS},
             }
         )
