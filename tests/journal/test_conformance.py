@@ -120,6 +120,18 @@ async def test_listing_filters_and_pages(store):
     assert [await ids(since=r.now() + 1000), await ids(until=r.now() + 1000), await ids(until=0)] == ["", "dcba", ""]
 
 
+async def test_names_of_flows_and_first_records(store):
+    assert await store.names() == []
+    assert await store.first_records([], 1000) == {}
+    for id, name in [("a", "triage"), ("b", "billing"), ("c", "注文"), ("d", "billing")]:
+        await ended(store, id, name=name)
+    await store.post("a", "once", note("second"))
+    await store.create("large", "triage", None, note("x" * 1000))
+    assert await store.names() == ["triage", "billing", "注文"]
+    found = await store.first_records(["a", "d", "large", "missing"], 1000)
+    assert {id: record.text for id, record in found.items()} == {"a": "first", "d": "first"}
+
+
 async def test_a_deleted_id_starts_clean(store):
     await ended(store, "a")
     await store.delete("a")

@@ -22,6 +22,7 @@ from edgewise.runtime.runnable import Runnable
 from edgewise.types import events
 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
+MaxUsd = Annotated[float | None, typer.Option(help="A dollar limit for the run, besides those in the code.")]
 Who = Annotated[str | None, typer.Option(help="Who is recorded as deciding. Default: your login name.")]
 
 
@@ -31,7 +32,7 @@ def run(
     id: Annotated[str | None, typer.Option(help="The same id again resumes or returns that run.")] = None,
     model: ModelOption = None,
     principal: Annotated[str | None, typer.Option(help="Who the run acts for.")] = None,
-    max_usd: Annotated[float | None, typer.Option(help="A dollar limit, besides those in the code.")] = None,
+    max_usd: MaxUsd = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a flow or an agent, showing each call as it happens. Give a parameter by name as --NAME VALUE."""
@@ -48,6 +49,7 @@ def run(
 def resume(
     id: Annotated[str | None, typer.Argument(metavar="ID", help="The run's id.")] = None,
     model: ModelOption = None,
+    max_usd: MaxUsd = None,
     expired: Annotated[bool, typer.Option("--expired", help="Resume every run whose question has expired.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -55,8 +57,9 @@ def resume(
 
     async def take_up(id: str) -> ew.Run[Any]:
         stored = await ew.get_run(id)
-        target = None if control.is_over(stored) else _code_of(stored)
-        return await (_watched(target, as_json, model=model).resume(id) if target else ew.resume(id))
+        target = None if control.is_over(stored) else await _code_of(stored)
+        code = target and _watched(target, as_json, model=model, limits=ew.Limits(usd=max_usd))
+        return await (code.resume(id) if code else ew.resume(id))
 
     async def sweep() -> list[ew.Run[Any]]:
         return [await take_up(info.id) for info in await control.expired()]
@@ -87,10 +90,12 @@ def answer(
     async def give() -> ew.Run[Any]:
         stored = await ew.get_run(control.run_id_of(id))
         data = _read_answer(value, [each for each in stored.questions if id in (each.id, each.run_id)])
-        target = None if control.is_over(stored) else _code_of(stored)
+        target = None if control.is_over(stored) else await _code_of(stored)
         code = target and _watched(target, as_json, model=model)
         answered = await control.answer_with(code, id, data, by or getpass.getuser(), note)
         if code is None:
+            if driven := await control.by_workers(answered):
+                return driven
             say(f"The answer is recorded. {control.no_code(answered)}", err=True)
         return answered
 
@@ -107,7 +112,7 @@ def cancel(
 
     async def stop() -> ew.Run[Any]:
         stored = await ew.get_run(id)
-        target = _code_of(stored) if control.has_undos(stored) else None
+        target = await _code_of(stored) if control.has_undos(stored) else None
         return await control.stop_with(target, id, by or getpass.getuser(), undo)
 
     _finish(stop, as_json, success="cancelled")
@@ -138,9 +143,16 @@ def _read_answer(text: str, questions: list[ew.Question]) -> Any:
         return text  # a bare word or sentence, which the question's type still has to accept
 
 
-def _code_of(stored: ew.Run[Any]) -> Runnable[..., Any] | None:
+async def _code_of(stored: ew.Run[Any]) -> Runnable[..., Any] | None:
     started = stored.records[0]
-    return load_entry(started.entry) if isinstance(started, Started) and started.entry else None
+    if not (isinstance(started, Started) and started.entry):
+        return None
+    try:
+        return load_entry(started.entry)
+    except ew.UsageError:
+        if await control.workers_of(stored):
+            return None
+        raise
 
 
 def _watched(target: Runnable[..., Any], as_json: bool, **settings: Any) -> Runnable[..., Any]:

@@ -5,6 +5,8 @@ import threading
 
 from edgewise.journal.sqlite import SqliteStore
 from edgewise.journal.store import Store
+from edgewise.types.errors import UsageError
+from edgewise.types.extras import needs
 
 DEFAULT_LOCATION = os.path.join(".edgewise", "runs.db")
 
@@ -13,7 +15,7 @@ _opening = threading.Lock()
 
 
 def open_store(location: str | None = None) -> Store:
-    """This process's store for a SQLite path or "memory". The default is `EDGEWISE_STORE`."""
+    """This process's store for a SQLite path, a Postgres URL or "memory". The default is `EDGEWISE_STORE`."""
     location = location or os.environ.get("EDGEWISE_STORE") or DEFAULT_LOCATION
     if location != "memory" and "://" not in location:
         location = os.path.abspath(os.path.expanduser(location))
@@ -24,7 +26,14 @@ def open_store(location: str | None = None) -> Store:
 
 
 def _connect(location: str) -> Store:
-    return SqliteStore(None if location == "memory" else location)
+    if "://" not in location:
+        return SqliteStore(None if location == "memory" else location)
+    if not location.startswith(("postgresql://", "postgres://")):
+        scheme = location.partition("://")[0]
+        raise UsageError(f'The store is a SQLite path, a postgresql:// URL or "memory", not a {scheme}:// URL.')
+    with needs("postgres"):
+        from edgewise.journal.postgres.store import PostgresStore
+    return PostgresStore(location)
 
 
 def close_stores() -> None:

@@ -92,6 +92,8 @@ class History:
             case r.CancelAsked():
                 self.cancel = record
                 return
+            case r.Handed():
+                return
             case r.Resumed():
                 self._close_segment()
                 self.ended = None

@@ -47,7 +47,10 @@ class Base(Struct, tag_field="t", tag=str.lower, omit_defaults=True):
 
 
 class Started(Base):
-    """The first record. With `masked`, `args` held a secret, which was left out."""
+    """The first record. With `masked`, `args` held a secret, which was left out.
+
+    `model` and `limits` are the caller's choices. A `pinned` run was also given objects that cannot be stored.
+    """
 
     kind: str
     args: Raw
@@ -56,10 +59,39 @@ class Started(Base):
     roles: tuple[str, ...] | None = None
     model: str | None = None
     masked: bool = False
+    limits: dict[str, float] = {}
+    pinned: bool = False
+
+    @property
+    def portable(self) -> bool:
+        """Whether any process with the code can drive the run as its caller meant."""
+        return self.entry is not None and not (self.masked or self.pinned)
 
 
 class Resumed(Base):
-    """A process took the run up again."""
+    """A process took the run up again. `limits` replace those that earlier callers chose."""
+
+    limits: dict[str, float] = {}
+
+
+class Budget(Struct, frozen=True):
+    """A dollar limit that the runs of several workers share."""
+
+    id: str
+    usd: float
+    owner: str
+
+
+class Handed(Base):
+    """A caller handed the run to workers, with its choices. It listens on `channel`, for `events` or only the end."""
+
+    channel: str
+    model: str | None = None
+    limits: dict[str, float] = {}
+    budget: Budget | None = None
+    events: bool = False
+    text: bool = False
+    resets: bool = False
 
 
 class Ended(Base):
@@ -216,7 +248,7 @@ class Undoing(Base):
 
 Record = (
     Started | Resumed | Ended | Configured | Opened | Prompted | Sent | Replied | Faulted | Began | Returned | Failed
-) | (Refused | Noted | Asked | Answered | Reopened | CancelAsked | Undoing)
+) | (Refused | Noted | Asked | Answered | Reopened | CancelAsked | Undoing | Handed)
 
 _encode = json.Encoder().encode
 _decode = json.Decoder(Record).decode

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Mapping
 from time import monotonic
+from typing import ClassVar, Protocol
 
 from msgspec import Struct
 
@@ -44,12 +45,21 @@ class Ticket(Struct):
     headers: Mapping[str, str] | None = None
 
 
+class SharedBuckets(Protocol):
+    async def take(self, name: str, cost: float, owed: float, size: float) -> float:
+        """Take `cost` from a bucket of all processes, or give the time until it fits. `owed` is taken either way.
+
+        Each amount is in the seconds that the bucket needs to refill it.
+        """
+
+
 class Bucket:
     """Holds up to `size`, and refills at `rate` a second."""
 
     def __init__(self, weights: Weights, size: float, rate: float) -> None:
         self.weights, self.size, self.rate = weights, size, rate
         self.level, self.at = size, monotonic()
+        self.owed = 0.0  # by how much the estimates were short, since the shared bucket was last told
         self.synced = 0  # the number of the request whose headers last set the level
 
     def weigh(self, requests: float, input: float, output: float) -> float:
@@ -63,7 +73,10 @@ class Bucket:
 class Limiter:
     """Admits requests in order of arrival, as fast as every bucket allows."""
 
+    shared: ClassVar[SharedBuckets | None] = None  # set in a worker
+
     def __init__(self, *, cold: bool) -> None:
+        self.name = ""  # under which other processes know it
         self._stated: dict[Weights, Bucket] = {}
         self._learned: dict[str, Bucket] = {}
         self._pace = Bucket(REQUESTS, COLD_BURST, COLD_RATE) if cold else None
@@ -86,18 +99,34 @@ class Limiter:
 
     def admit(self, request: Request) -> Ticket | None:
         """A ticket, if the request need not wait."""
-        found = None if self._waiting else self._take(request)
+        found = None if self._waiting or (self.shared and (self._stated or self._learned)) else self._take(request)
         return found if isinstance(found, Ticket) else None
 
     async def wait(self, request: Request) -> Ticket:
         self._waiting += 1
         try:
             async with self._queue.get():
+                if self.shared:
+                    await self._wait_with_others(self.shared, request)
                 while not isinstance(found := self._take(request), Ticket):
                     await asyncio.sleep(min(found, 0.05))  # a reply may make room sooner
                 return found
         finally:
             self._waiting -= 1
+
+    async def _wait_with_others(self, shared: SharedBuckets, request: Request) -> None:
+        for bucket in [*self._stated.values(), *self._learned.values()]:
+            name = f"{self.name} {bucket.weights} {bucket.size} {bucket in self._stated.values()}"
+            room = bucket.size * (1 - MARGIN) / bucket.rate
+            while room < LONGEST_WAIT:  # a limit by the day is left to the server
+                cost, owed, bucket.owed = bucket.weigh(1, *self._estimate(request)), bucket.owed, 0
+                if not (delay := await shared.take(name, min(cost / bucket.rate, room), owed / bucket.rate, room)):
+                    break
+                await asyncio.sleep(min(delay, 0.25))
+
+    def _estimate(self, request: Request) -> tuple[float, float]:
+        typical = request.max_tokens if self._typical is None or self._charges_cap else self._typical
+        return request.input_bound * self._density, min(request.max_tokens, typical)
 
     def settle(self, ticket: Ticket, request: Request, outcome: Tokens | ModelError | None) -> None:
         """Learn from how a request ended. `outcome` is None where that, or its usage, is unknown."""
@@ -123,10 +152,7 @@ class Limiter:
             now = monotonic()
             if now < self._paused_until:
                 return self._paused_until - now
-            input = request.input_bound * self._density
-            output: float = request.max_tokens
-            if self._typical is not None and not self._charges_cap:
-                output = min(output, self._typical)
+            input, output = self._estimate(request)
             if self._stated or self._learned or self._pace:
                 buckets = [*self._stated.values(), *self._learned.values(), *filter(None, [self._pace])]
                 for bucket in buckets:
@@ -168,12 +194,13 @@ class Limiter:
         self._typical = (1 - weight) * (self._typical or 0) + weight * tokens.output
         if request.input_bound:
             self._density += weight * (tokens.input / request.input_bound - self._density)
-        if self._stated:
-            self._refund(ticket.input - tokens.input, 0 if self._charges_cap else ticket.output - tokens.output)
+        self._refund(ticket.input - tokens.input, 0 if self._charges_cap else ticket.output - tokens.output)
 
     def _refund(self, input: float, output: float) -> None:
         for bucket in self._stated.values():
             bucket.level += bucket.weigh(0, input, output)
+        for bucket in (*self._stated.values(), *self._learned.values()) if self.shared else ():
+            bucket.owed -= bucket.weigh(0, input, output)
 
     def _speed_up(self, ticket: Ticket) -> None:
         if calm := ticket.at > self._since + 60:  # a minute with no 429

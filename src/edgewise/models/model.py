@@ -214,6 +214,7 @@ class Model:
     def _limiter(self) -> Limiter:
         limiter = self._endpoint.limiter if self._endpoint else Limiter(cold=False)
         limiter.state(self._rpm, self._tpm)
+        limiter.name = f"{self.name} {self.address}"
         return limiter
 
     @cached_property

@@ -1,6 +1,7 @@
 """Reserves a model call's worst case before it is sent, and settles it afterwards."""
 
 import math
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -9,7 +10,7 @@ from edgewise.runtime.branch import Branch
 from edgewise.runtime.limits import Meter
 from edgewise.runtime.scope import BY_DEFAULT, Scope, over
 from edgewise.types import defaults
-from edgewise.types.errors import LimitExceeded, UsageError
+from edgewise.types.errors import LimitExceeded, StoreError, UsageError
 from edgewise.types.messages import Tokens
 
 SMALLEST_CAP = 16  # tokens; some providers refuse a lower output cap
@@ -20,12 +21,15 @@ class Reservation(Struct):
     usd: float | None
     scope: Scope
     shrunk_by: Meter | None = None
+    pooled: Callable[[float], None] | None = None
 
     def settle(self, calls: int, usd: float | None) -> None:
         for meter in self.scope.calls:
             meter.settle(1, calls)
         for meter in self.scope.usd:
             meter.settle(self.usd or 0, usd or 0)
+        if self.pooled:
+            self.pooled(usd or 0)
 
 
 def exhausted(branch: Branch, meter: Meter, detail: str) -> LimitExceeded:
@@ -44,8 +48,34 @@ def require_prices(model: Model) -> None:
             raise UsageError(f"A dollar limit cannot hold on {each.name}: it bills tokens beyond its output cap.")
 
 
-def reserve(branch: Branch, model: Model, input_bound: int) -> Reservation | Meter:
-    """Hold room for one call, or return the meter on which calls in flight must settle first."""
+async def reserve(branch: Branch, model: Model, input_bound: int) -> Reservation:
+    """Hold room for one call. One that does not fit waits for the calls in flight, and fails when none is left."""
+    rest: tuple[Meter, ...] = ()
+    while True:
+        branch.admit()
+        held = _try_to_reserve(branch, model, input_bound, rest)
+        if isinstance(held, Meter):
+            await branch.run.commit()
+            await held.settled()
+            continue
+        pool = next((meter.pool for meter in held.scope.usd if meter.pool), None) if held.scope.usd else None
+        if not pool:
+            return held
+        try:
+            outcome = await pool.hold(held.usd or 0)
+            if not isinstance(outcome, Meter):
+                held.pooled = outcome
+                branch.admit()
+                return held
+        except BaseException as error:
+            held.settle(0, 0)
+            raise branch.run.abort(error) if isinstance(error, StoreError) else error from None
+        held.settle(0, 0)
+        rest = (outcome,)
+
+
+def _try_to_reserve(branch: Branch, model: Model, input_bound: int, rest: tuple[Meter, ...]) -> Reservation | Meter:
+    """A reservation that also fits the `rest` of a pool, or the meter on which calls in flight must settle first."""
     scope = branch.scope
     most = scope.input_tokens or defaults.INPUT_TOKENS
     if input_bound > most:
@@ -61,7 +91,7 @@ def reserve(branch: Branch, model: Model, input_bound: int) -> Reservation | Met
     if price := model.price:
         per_input, per_output = price.worst(input_bound)
         usd = input_bound * per_input + cap * per_output
-        for meter in scope.usd:
+        for meter in scope.usd + rest:
             if round(usd - meter.room, 12) <= 0:
                 continue
             if meter.flying:

@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Raw, json
 
@@ -12,6 +13,7 @@ from edgewise.journal import records as r
 from edgewise.journal.history import History, Inquiry
 from edgewise.journal.store import RunFilter, RunInfo, not_found
 from edgewise.runtime import driver, entries
+from edgewise.runtime.dispatch import Dispatcher, workers_for
 from edgewise.runtime.invoke import running_lock
 from edgewise.runtime.limits import to_seconds
 from edgewise.runtime.run import Run
@@ -23,6 +25,7 @@ from edgewise.types.trace import Question, Status
 if TYPE_CHECKING:
     from edgewise.runtime.runnable import Runnable
 
+T = TypeVar("T")
 POLL = 0.05  # seconds between attempts to take a run from a live owner
 
 
@@ -86,20 +89,38 @@ async def resume(id: str) -> Run[Any]:
         return await driver.resume(target, id)
     if is_over(run):
         return run
+    if driven := await by_workers(run):
+        return driven
     raise no_code(run)
 
 
+async def workers_of(run: Run[Any]) -> Dispatcher | None:
+    started = run.records[0]
+    return await workers_for(open_store(), started) if isinstance(started, r.Started) else None
+
+
+async def by_workers(run: Run[Any]) -> Run[Any] | None:
+    """Have a cluster, if there is one, drive a run whose code is not loaded here."""
+    workers = await workers_of(run)
+    return await when_free(run.id, lambda: workers.wake(open_store(), run.id)) if workers else None
+
+
 async def resume_when_free(target: "Runnable[..., Any]", id: str, undo: bool = False) -> Run[Any]:
+    return await when_free(id, lambda: driver.resume(target, id, undo=undo))
+
+
+async def when_free(id: str, take: Callable[[], Awaitable[T]]) -> T:
+    """Call `take`, which claims the run, again each time that a live owner has let it go."""
     while True:
         try:
-            return await driver.resume(target, id, undo=undo)
+            return await take()
         except errors.RunBusy:
             while (info := await open_store().get(id)) and info.status == "running":
                 await asyncio.sleep(POLL)
 
 
 async def answer(id: str, value: Any, *, by: str | None = None, note: str = "", resume: bool = True) -> Run[Any]:
-    """Answer a question, once, and resume its run if this process has the code.
+    """Answer a question, once, and resume its run if this process, or a worker, has the code.
 
     Args:
         id: The question's id. The run's id serves if that run has asked exactly one.
@@ -109,7 +130,9 @@ async def answer(id: str, value: Any, *, by: str | None = None, note: str = "", 
         note: The reason for a refusal, which the model is shown.
         resume: Whether to drive the run now. If not, it is left "paused".
     """
-    return await answer_with(code_of(await get_run(run_id_of(id))) if resume else None, id, value, by, note)
+    target = code_of(await get_run(run_id_of(id))) if resume else None
+    run = await answer_with(target, id, value, by, note)
+    return (await by_workers(run) if resume and target is None else None) or run
 
 
 async def answer_with(target: "Runnable[..., Any] | None", id: str, value: Any, by: str | None, note: str) -> Run[Any]:
@@ -188,7 +211,7 @@ async def stop_with(target: "Runnable[..., Any] | None", id: str, by: str | None
         raise errors.RunConflict(f"Run {id} is done. To compensate its writes, use ew.undo or `cancel --undo`.")
     if run.status != "done" and is_over(run):
         return run
-    if run.status != "running" and has_undos(run) and target is None:
+    if run.status != "running" and has_undos(run) and target is None and not await workers_of(run):
         raise no_code(run)
     await store.post(id, "cancel", r.CancelAsked("", r.now(), driver.owner_of(by)))
     WATCH.get().cancel(store, {id})
@@ -197,10 +220,10 @@ async def stop_with(target: "Runnable[..., Any] | None", id: str, by: str | None
     if is_over(run) and not (undo_done and run.status == "done"):
         return run
     if has_undos(run):
-        if target is None:
-            raise no_code(run)
-        return await resume_when_free(target, id, undo_done)
-    lease = await store.claim(id)  # with nothing to undo, the code is not needed
+        if undone := await (resume_when_free(target, id, undo_done) if target else by_workers(run)):
+            return undone
+        raise no_code(run)
+    lease = await when_free(id, lambda: store.claim(id))  # with nothing to undo, the code is not needed
     lease.append(r.Ended("", r.now(), "cancelled", error=r.Failure("Cancelled", str(cancellation(id))), final=True))
     await lease.release("cancelled", run.usage)
     entries.remember(store, id, None)

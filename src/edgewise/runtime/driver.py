@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,12 +12,14 @@ from msgspec import Raw, json
 from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History
-from edgewise.journal.store import Lease, Store, not_found
+from edgewise.journal.store import Store, not_found
 from edgewise.models.model import Model
 from edgewise.runtime import entries, observers
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.context import Principal
+from edgewise.runtime.dispatch import Claim, Dispatcher, Hook, workers_for
 from edgewise.runtime.failures import from_failure, is_masked, to_failure
+from edgewise.runtime.limits import Limits
 from edgewise.runtime.run import Run
 from edgewise.runtime.scope import NOTHING_SPENT, outermost
 from edgewise.runtime.state import Halt, RunState, Suspend
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from edgewise.runtime.runnable import Runnable
 
 T = TypeVar("T")
-Hook = Callable[[Branch], None]
 QUESTION_ID = re.compile(r"(.+):q\d+", re.DOTALL)
 
 
@@ -62,8 +62,17 @@ def _opening(target: "Runnable[..., Any]", given: Any) -> r.Started:
             raise errors.NotStorable(
                 "A principal must be a string, an ew.Principal, or plain JSON data such as a dict."
             )
-    started.model = (model.name if model.portable else None) if isinstance(model, Model) else model
+    started.model, started.limits, started.pinned = name_of(model), options.chosen_limits.stated(), options.pinned
     return started
+
+
+def name_of(model: Model | str | None) -> str | None:
+    """The name that stands for a model, if its name is all there is to it."""
+    return (model.name if model.portable else None) if isinstance(model, Model) else model
+
+
+async def dispatcher(store: Store, started: r.Started, pinned: bool = False) -> Dispatcher:
+    return (None if pinned else await workers_for(store, started)) or IN_PROCESS
 
 
 async def start(target: "Runnable[..., T]", given: Any, hook: Hook | None = None) -> Run[T]:
@@ -75,8 +84,9 @@ async def start(target: "Runnable[..., T]", given: Any, hook: Hook | None = None
         raise errors.UsageError(f'A run id is 1 to 200 printable characters that do not end like ":q1", not {id!r}.')
     if not started.masked:  # so that the first run sees what a resumed one will
         given = target.load_input(bytes(started.args))
+    where = await dispatcher(store, started)
     if lease := await store.create(id, target.name, owner_of(started.principal), started):
-        return await _drive(target, given, store, id, lease, [started], hook)
+        return await where.start(target, given, Claim(store, id, lease, [started]), hook)
     info, first = await store.get(id), (await _records(store, id))[0]
     assert isinstance(first, r.Started)
     same_input = first.args == started.args or (not first.masked and target.load_input(bytes(first.args)) == given)
@@ -91,7 +101,7 @@ async def _records(store: Store, id: str) -> list[r.Record]:
     raise not_found(id)
 
 
-def _is_over(records: list[r.Record], undo: bool) -> r.Ended | None:
+def ending(records: list[r.Record], undo: bool) -> r.Ended | None:
     last = next((record for record in reversed(records) if isinstance(record, r.Ended | r.Resumed)), None)
     return last if isinstance(last, r.Ended) and (last.final or (last.status == "done" and not undo)) else None
 
@@ -102,7 +112,7 @@ async def resume(
     """Replay a run and go on. One that is over is only read, unless it is done and is now to be undone."""
     store = open_store()
     records = await _records(store, id)
-    if not (ended := _is_over(records, undo)):
+    if not (ended := ending(records, undo)):
         started = records[0]
         assert isinstance(started, r.Started)
         if given is None:
@@ -113,31 +123,30 @@ async def resume(
                 )
             given = target.load_input(bytes(started.args))
         target = target.with_options(model=target.options.model or started.model, principal=None)
+        where = await dispatcher(store, started, target.options.pinned)
         lease = await store.claim(id)
         records += await store.records(id, skip=len(records))
-        if not (ended := _is_over(records, undo)):
-            return await _drive(target, given, store, id, lease, records, hook)
+        if not (ended := ending(records, undo)):
+            return await where.start(target, given, Claim(store, id, lease, records), hook)
         await lease.release(ended.status, History(records).usage)
-    run = Run.stored(id, ended.status, records)
-    if ended.status == "done":
-        run.output = target.result.load(bytes(ended.output))
-    return run
+    return Run.stored(id, ended.status, records, target.result)
 
 
-async def _drive(
-    target: "Runnable[..., T]",
-    given: Any,
-    store: Store,
-    id: str,
-    lease: Lease,
-    records: list[r.Record],
-    hook: Hook | None,
-) -> Run[T]:
+def _with_earlier_limits(target: "Runnable[..., T]", records: list[r.Record]) -> "Runnable[..., T]":
+    """A limit that a caller chose holds until a later one chooses another value for it."""
+    stored = [record.limits for record in records if isinstance(record, r.Started | r.Resumed)][-1]
+    kept = {name: value for name, value in stored.items() if getattr(target.options.chosen_limits, name) is None}
+    return target.using(limits=Limits.of(kept)) if kept else target
+
+
+async def _drive(target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hook | None) -> Run[T]:
+    store, id, lease, records = claim.store, claim.id, claim.lease, claim.records
     started, fresh = records[0], len(records) == 1
     assert isinstance(started, r.Started)
     run = RunState(id, store, lease, records, History() if fresh else History(records))
     if not fresh:
-        run.log(r.Resumed("", r.now()))
+        target = _with_earlier_limits(target, records)
+        run.log(r.Resumed("", r.now(), target.options.chosen_limits.stated()))
     spent = run.history.spend.get("", NOTHING_SPENT)
     principal = started.principal if started.roles is None else Principal(started.principal, started.roles)
     run.root = Branch(run, None, "", outermost(spent, principal))
@@ -167,6 +176,16 @@ async def _drive(
     if isinstance(error, errors.EdgewiseError):
         error.run_id = id
     return Run(id, ended.status, records, run.usage, output, error)
+
+
+class InProcess:
+    start = staticmethod(_drive)
+
+    async def wake(self, store: Store, id: str) -> None:
+        return None
+
+
+IN_PROCESS = InProcess()
 
 
 async def _outcome(run: RunState, target: "Runnable[..., T]", given: Any) -> tuple[r.Ended, T | None, Exception | None]:
@@ -210,6 +229,8 @@ def _calls_for_undo(error: Exception) -> bool:
     """Faults that a resume may get past undo nothing. A refusal by the user's own code or by a person does."""
     if isinstance(error, errors.ToolFailed):
         return error.reason in ("error", "denied")
+    if isinstance(error, errors.ToolUnavailable):
+        return False
     return isinstance(error, errors.ToolError) or not isinstance(error, errors.EdgewiseError)
 
 

@@ -49,14 +49,15 @@ def remember(store: Store, run_id: str, target: "Runnable[..., Any] | None") -> 
             _unfinished.popitem(last=False)
 
 
-def find(store: Store, run_id: str, entry: Entry | None) -> "Runnable[..., Any] | None":
-    kept = _unfinished.get((store, run_id))
-    if entry is None:
-        return kept
+def loaded(entry: Entry) -> "Runnable[..., Any] | None":
     files = _loaded.get(entry.name, {})
     # After a deploy the project may be in another folder.
     moved = [target for file, target in files.items() if file.endswith(f"/{entry.file}")]
-    loaded = files.get(PurePath(entry.root, entry.file).as_posix()) or (moved[0] if len(moved) == 1 else None)
-    if kept and loaded and getattr(kept, "fn", None) is not getattr(loaded, "fn", None):
-        return loaded.with_choices_of(kept)  # the module was reloaded
-    return kept or loaded
+    return files.get(PurePath(entry.root, entry.file).as_posix()) or (moved[0] if len(moved) == 1 else None)
+
+
+def find(store: Store, run_id: str, entry: Entry | None) -> "Runnable[..., Any] | None":
+    kept, current = _unfinished.get((store, run_id)), loaded(entry) if entry else None
+    if kept and current and getattr(kept, "fn", None) is not getattr(current, "fn", None):
+        return current.with_choices_of(kept)  # the module was reloaded
+    return kept or current

@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Protocol
 
 from edgewise.types.errors import UsageError
 
@@ -35,13 +37,19 @@ class Limits:
     def stated(self) -> dict[str, float]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    @classmethod
+    def of(cls, stated: dict[str, float]) -> "Limits":
+        """The limits that `stated` gave, in which whole numbers may have become floats."""
+        typed = {name: value if name in ("usd", "seconds") else int(value) for name, value in stated.items()}
+        return cls(**typed)  # type: ignore[arg-type]
+
     def __and__(self, other: "Limits | None") -> "Limits":
         """The tighter of each pair."""
         if other is None:
             return self
         mine, theirs = self.stated(), other.stated()
         tighter = mine | theirs | {name: min(mine[name], theirs[name]) for name in mine.keys() & theirs.keys()}
-        return Limits(**tighter)  # type: ignore[arg-type]
+        return Limits.of(tighter)
 
 
 NO_LIMITS = Limits()
@@ -51,15 +59,26 @@ def to_seconds(duration: float | timedelta) -> float:
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
+class Pool(Protocol):
+    """A dollar limit that several processes draw on."""
+
+    async def hold(self, usd: float) -> "Callable[[float], None] | Meter":
+        """Reserve `usd`, waiting for calls in flight if need be, and return what settles it at the amount used.
+
+        If it cannot fit, return a meter of what is left instead.
+        """
+
+
 class Meter:
     """Counts one limit. `held` is reserved by the `flying` calls, and `used` is settled."""
 
-    __slots__ = ("_waiters", "flying", "held", "limit", "name", "owner", "scope", "used")
+    __slots__ = ("_waiters", "flying", "held", "limit", "name", "owner", "pool", "scope", "used")
 
     def __init__(self, name: str, limit: float, owner: str, scope: str = "", used: float = 0) -> None:
         self.name, self.limit, self.owner, self.scope, self.used = name, limit, owner, scope, used
         self.held: float = 0
         self.flying = 0
+        self.pool: Pool | None = None
         self._waiters: list[asyncio.Future[None]] = []
 
     @property

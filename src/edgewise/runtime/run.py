@@ -11,6 +11,7 @@ from edgewise.journal.history import History
 from edgewise.journal.trace import question_of, steps_of
 from edgewise.journal.transcript import transcript
 from edgewise.runtime.failures import from_failure, to_failure
+from edgewise.runtime.shapes import Shape
 from edgewise.types.errors import EdgewiseError, LimitExceeded, UndoFailed, Undone, Waiting
 from edgewise.types.messages import Message, Usage
 from edgewise.types.trace import Question, Status, Step
@@ -36,12 +37,12 @@ class Run(Generic[T]):
         self._key = key
 
     @classmethod
-    def stored(cls, id: str, status: Status, records: Sequence[r.Record]) -> "Run[Any]":
-        """A run as the journal has it. Its output is plain JSON data."""
+    def stored(cls, id: str, status: Status, records: Sequence[r.Record], shape: Shape | None = None) -> "Run[Any]":
+        """A run as the journal has it. Without its `shape`, the output is plain JSON data."""
         history = History(records)
         run: Run[Any] = cls(id, status, records, history.usage)
         if (ended := history.ended) and ended.status == status:
-            run.output = json.decode(ended.output)
+            run.output = shape.load(bytes(ended.output)) if shape and status == "done" else json.decode(ended.output)
             if ended.error:
                 run.error = error = from_failure(ended.error)
                 if ended.final and status == "failed" and not isinstance(error, UndoFailed):

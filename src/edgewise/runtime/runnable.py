@@ -13,6 +13,7 @@ from edgewise.journal.history import History
 from edgewise.models.model import Model
 from edgewise.runtime import control, driver, observers
 from edgewise.runtime.branch import CURRENT, Branch
+from edgewise.runtime.dispatch import Hook
 from edgewise.runtime.limits import NO_LIMITS, Limits, Meter
 from edgewise.runtime.run import Run
 from edgewise.runtime.scope import enter, take_scope
@@ -35,6 +36,8 @@ class Options(Struct, frozen=True):
     sink: Sink | None = None
     resets: bool = False
     budget: Meter | None = None  # a dollar limit shared with other runs
+    chosen_limits: Limits = NO_LIMITS  # the part of `limits` that came from `using`, which a run stores
+    pinned: bool = False  # its runs are driven by this process, never by a worker
 
 
 NO_OPTIONS = Options()
@@ -80,12 +83,16 @@ class Runnable(Generic[P, T]):
             principal: Who the run acts for: a string, an `ew.Principal`, or other JSON data.
             deps: A function that makes `ew.context().deps`, which are never stored.
             model: Replaces every model within, whatever the code names.
-            limits: Limits that hold besides those that the code sets.
+            limits: Limits that hold besides those that the code sets, also after a resume.
             resets: Lets `stream` retry a reply whose text has begun to go out, after a "reset" event.
             on_event: Is called with each event but text, as it happens.
         """
         given = {"id": id, "principal": principal, "deps": deps, "model": model, "resets": resets}
-        given |= {"limits": self.options.limits & limits, "sink": on_event and Sink(on_event)}
+        given |= {"sink": on_event and Sink(on_event)}
+        if limits:
+            given |= {"limits": self.options.limits & limits, "chosen_limits": self.options.chosen_limits & limits}
+        if deps is not None or (isinstance(model, Model) and not model.portable):
+            given["pinned"] = True
         return self.with_options(**{name: value for name, value in given.items() if value is not None})
 
     def with_options(self, **changes: Any) -> Self:
@@ -94,7 +101,7 @@ class Runnable(Generic[P, T]):
         return changed
 
     def with_choices_of(self, other: "Runnable[..., Any]") -> Self:
-        return self.using(model=other.options.model, deps=other.options.deps)
+        return self.using(model=other.options.model, deps=other.options.deps if other.options.pinned else None)
 
     async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         given = await self.prepare(args, kwargs)
@@ -118,7 +125,7 @@ class Runnable(Generic[P, T]):
             return await self._run_nested(parent, self._position(parent), given)
         return await driver.start(self, given)
 
-    async def _run_nested(self, parent: Branch, key: str, given: Any, hook: driver.Hook | None = None) -> Run[T]:
+    async def _run_nested(self, parent: Branch, key: str, given: Any, hook: Hook | None = None) -> Run[T]:
         branch = parent.child(key)
         if hook:
             hook(branch)

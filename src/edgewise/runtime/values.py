@@ -44,3 +44,5 @@ async def sleep(duration: float | timedelta) -> None:
         if branch := CURRENT.get():
             branch.admit()
         await asyncio.sleep(left)
+        if branch:
+            await branch.run.commit()  # fails if another process has taken the run over meanwhile

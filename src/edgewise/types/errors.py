@@ -214,7 +214,3 @@ class ReplayMismatch(EdgewiseError):
 
 class StoreError(EdgewiseError):
     """The journal could not be read or written."""
-
-
-def missing_extra(feature: str, package: str | None, extra: str) -> UsageError:
-    return UsageError(f'{feature} needs the package {package}. In a clone of edgewise, run: pip install ".[{extra}]"')

@@ -1,0 +1,42 @@
+"""Signals again for runs that the journal shows to be due, since writing to it and signalling are not one step."""
+
+import asyncio
+import logging
+import sys
+import time
+
+from temporalio.service import RPCError
+
+from edgewise.cluster.temporal import Temporal
+from edgewise.journal import records as r
+from edgewise.journal.store import RunFilter
+from edgewise.runtime import entries
+from edgewise.types.errors import StoreError
+
+PERIOD = 3.0  # seconds, which is also how long a caller has to send its own signal
+AGAIN = 300.0  # seconds after which a run that is still queued is signalled once more
+
+log = logging.getLogger("edgewise.cluster")
+
+
+async def sweep(link: Temporal) -> None:
+    seen: dict[tuple[str, int], float] = {}
+    while True:
+        try:
+            due = await link.store.runs(RunFilter(status="paused", until=r.now() - int(PERIOD * 1000)), sys.maxsize)
+            due += await link.store.runs(RunFilter(status="waiting", due=r.now()), sys.maxsize)
+            states = [(info.id, info.updated) for info in reversed(due)]
+            seen = {state: seen[state] for state in states if seen.get(state, -AGAIN) > time.monotonic() - AGAIN}
+            for state in states:
+                if state not in seen:
+                    await _signal_if_ours(link, state[0])
+                    seen[state] = time.monotonic()
+        except (StoreError, RPCError) as error:
+            log.warning("Cannot look for runs whose signal was lost: %s", error)
+        await asyncio.sleep(PERIOD)
+
+
+async def _signal_if_ours(link: Temporal, id: str) -> None:
+    for started in (await link.store.first_records([id], sys.maxsize)).values():
+        if isinstance(started, r.Started) and started.entry and started.portable and entries.loaded(started.entry):
+            await link.signal(id)

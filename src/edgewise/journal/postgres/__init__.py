@@ -1,0 +1,1 @@
+"""The Postgres store, for processes on several machines."""

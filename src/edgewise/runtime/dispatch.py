@@ -1,0 +1,50 @@
+"""Where a run is driven: in this process, or by the workers of `edgewise.cluster`.
+
+A cancellation needs no dispatch. It is posted to the journal, where the run's owner finds it.
+"""
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from msgspec import Struct
+
+from edgewise.journal import records as r
+from edgewise.journal.store import Lease, Store
+from edgewise.runtime.branch import Branch
+from edgewise.runtime.run import Run
+from edgewise.types.extras import needs
+
+if TYPE_CHECKING:
+    from edgewise.runtime.runnable import Runnable
+
+T = TypeVar("T")
+Hook = Callable[[Branch], None]  # is given the root of a run that this process begins to drive
+
+
+class Claim(Struct):
+    """A run that this process owns, with all of its records."""
+
+    store: Store
+    id: str
+    lease: Lease
+    records: list[r.Record]
+
+
+class Dispatcher(Protocol):
+    async def start(self, target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hook | None) -> Run[T]:
+        """Have a run driven, from its start or from its journal, until it stops. The claim is given up."""
+
+    async def wake(self, store: Store, id: str) -> Run[Any] | None:
+        """The same for a stored run whose code this process has not loaded, or None if that cannot be done."""
+
+
+async def workers_for(store: Store, started: r.Started) -> Dispatcher | None:
+    """The cluster's dispatcher, if there is one and another process could drive this run."""
+    if not (address := os.environ.get("EDGEWISE_TEMPORAL")) or not started.portable:
+        return None
+    with needs("cluster"):
+        cluster = import_module("edgewise.cluster.dispatcher")  # a plug-in, from a layer above this one
+    workers: Dispatcher = await cluster.connect(store, address)
+    return workers
