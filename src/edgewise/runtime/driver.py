@@ -50,6 +50,10 @@ def owner_of(principal: Any) -> str | None:
     return json.encode(principal, order="sorted").decode()
 
 
+def principal_of(started: r.Started) -> Any:
+    return started.principal if started.roles is None else Principal(started.principal, started.roles)
+
+
 def _opening(target: "Runnable[..., Any]", given: Any) -> r.Started:
     options, args = target.options, target.dump_input(given)
     started = r.Started("", r.now(), target.kind, Raw(args), target.entry, masked=is_masked(args, given))
@@ -148,8 +152,7 @@ async def _drive(target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hoo
         target = _with_earlier_limits(target, records)
         run.log(r.Resumed("", r.now(), target.options.chosen_limits.stated()))
     spent = run.history.spend.get("", NOTHING_SPENT)
-    principal = started.principal if started.roles is None else Principal(started.principal, started.roles)
-    run.root = Branch(run, None, "", outermost(spent, principal))
+    run.root = Branch(run, None, "", outermost(spent, principal_of(started)))
     if target.options.limits.seconds is None:
         run.default_deadline = run.loop.time() + defaults.SECONDS - spent.ms / 1000
     if hook:
