@@ -1,8 +1,8 @@
 """Runs the trials of docs/crossover.md that results/ does not hold yet. It can be stopped at any time.
 
-    python benchmarks/crossover/run.py [--model M] [--smaller M M] [--checkouts FOLDER]
+    python benchmarks/crossover/run.py [--model M] [--smaller M M] [--immer FOLDER]
 
-FOLDER holds the repositories of retrieval_questions.toml. Without it, code Q&A is left out.
+FOLDER is a checkout of immerjs/immer at the commit in retrieval_questions.toml. Without it, code Q&A is left out.
 """
 
 import argparse
@@ -37,8 +37,9 @@ def plan(model: str, smaller: list[str]) -> list[tuple[str, str, int]]:
     def main(**cases: int) -> list[tuple[str, str, int]]:
         return [(task, model, count) for task, count in cases.items()]
 
-    steps = rules(6, *smaller) + main(billing=8, triage=5, code_qa=2) + main(triage=20, billing=12, code_qa=4)
-    return steps + rules(6, model) + main(code_qa=8) + rules(24, *smaller, model) + main(triage=40, code_qa=20)
+    first = rules(2, *smaller[:1]) + main(billing=6, triage=4) + rules(6, *smaller[1:]) + main(code_qa=1)
+    wanted = rules(4, *smaller) + main(triage=20, billing=12) + rules(6, *smaller) + main(code_qa=4) + rules(6, model)
+    return first + wanted + main(code_qa=8) + rules(24, *smaller, model) + main(triage=40, code_qa=20)
 
 
 def results_of(folder: Path, task: str, model: str) -> Results:
@@ -71,8 +72,8 @@ async def study(options: argparse.Namespace) -> None:
     os.environ["SHOP_DB"] = str(options.work / "shop.db")
     suites = {"rules": refunds.suite, "triage": tasks.triage, "billing": tasks.billing}
     for task, model, cases in plan(options.model, options.smaller):
-        if task in (options.task or [task]) and (task in suites or options.checkouts):
-            suite = suites[task]() if task in suites else await tasks.code_qa(options.checkouts)
+        if task in (options.task or [task]) and (task in suites or options.immer):
+            suite = suites[task]() if task in suites else await tasks.code_qa(options.immer)
             clock = Clock(model, options.work / "replies") if model.startswith("local:") else None
             results = results_of(options.results, task, model)
             await advance(suite, min(cases, options.cases or cases), results, model, clock)
@@ -82,7 +83,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default=MODEL, help="runs every task")
     parser.add_argument("--smaller", nargs="*", default=SMALLER, help="more models for the rules curve")
-    parser.add_argument("--checkouts", type=Path)
+    parser.add_argument("--immer", type=Path)
     parser.add_argument("--task", action="append", choices=["triage", "billing", "code_qa", "rules"])
     parser.add_argument("--cases", type=int, help="at most this many of each task")
     parser.add_argument("--results", type=Path, default=RESULTS)

@@ -1,12 +1,13 @@
 """The examples as suites. Each case, and how it is marked, was fixed before any model saw it."""
 
 import sys
+import tomllib
 from pathlib import Path
 
 from edgewise.evals import Build, Called, Case, Suite
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "examples"), str(ROOT / "benchmarks")]
+sys.path.append(str(ROOT / "examples"))
 
 FORESEEN = ("pool-exhaustion", "traffic-surge", "bad-deploy")  # the causes that triage.pure_code has a branch for
 REPOSITORY = "immer"
@@ -62,22 +63,21 @@ def billing() -> Suite:
     return Suite(name="billing", builds={"chain": billing.chain, "agent": billing.agent}, cases=cases)
 
 
-async def code_qa(checkouts: Path) -> Suite:
+async def code_qa(checkout: Path) -> Suite:
     """An answer is right if it cites a file that holds the answer. What it says about that file is not marked."""
     import code_qa
     import code_qa_open_loop
-    import retrieval_quality
 
-    repo = str((checkouts / REPOSITORY).resolve())
+    repo = str(checkout.resolve())
 
-    def case(number: int, asked: retrieval_quality.Case) -> Case:
+    def case(number: int, question: str, files: list[str]) -> Case:
         def cites_the_file(reply: code_qa.Reply) -> str | None:
             cited = sorted({citation.path for citation in reply.citations})
-            return None if set(cited) & set(asked.files) else f"cites {cited}, not {asked.files[0]}"
+            return None if set(cited) & set(files) else f"cites {cited}, not {files[0]}"
 
-        return Case(id=f"{REPOSITORY}-{number}", input=[repo, asked.question], check=cites_the_file)
+        return Case(id=f"{REPOSITORY}-{number}", input=[repo, question], check=cites_the_file)
 
-    questions = [each for each in retrieval_quality.cases(checkouts, "held-out")[REPOSITORY] if each.files]
+    questions = tomllib.loads((ROOT / "benchmarks/retrieval_questions.toml").read_text())[REPOSITORY]["answerable"]
     await code_qa.index_of(repo).search("warm up")  # so that no trial is timed with the indexing
     builds = {"state_machine": code_qa.answer, "open_loop": code_qa_open_loop.answer}
-    return Suite(name="code_qa", builds=builds, cases=[case(*each) for each in enumerate(questions)])
+    return Suite(name="code_qa", builds=builds, cases=[case(n, *asked[:2]) for n, asked in enumerate(questions)])
