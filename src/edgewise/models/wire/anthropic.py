@@ -1,5 +1,7 @@
 """Anthropic's Messages format."""
 
+import hashlib
+import re
 from base64 import b64encode
 from typing import Any, ClassVar
 
@@ -7,22 +9,19 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
 from edgewise.models.provider import Request, Setup
+from edgewise.models.replies import clear_json, is_object
 from edgewise.models.wire import schemas
+from edgewise.models.wire.endings import leaks_call, stop_of
 from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.format import Format, Json, Reader, arrange, as_text, decode, is_image, sendable, with_schema
 from edgewise.models.wire.text import mend
 from edgewise.types import defaults
 from edgewise.types.errors import Rejected, ReplyLost
-from edgewise.types.messages import Media, Message, Reply, Stop, Tokens, ToolCall
+from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall
 
+_LEGAL_KEY = re.compile(r"[\w.-]{1,64}", re.ASCII)  # of a tool's parameter
+_RENAMED = re.compile(r'-[0-9a-f]{4}\\?"')
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_STOPS: dict[str | None, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "refusal": "refused",
-    "schema_enforcement_failed": "malformed",
-}
 
 
 class _Delta(Struct, gc=False):
@@ -48,7 +47,7 @@ class _Block(Struct):
     pieces: list[str]
 
 
-_events, _bodies = Decoder(_Event), Decoder(Json)
+_events, _bodies, _fields = Decoder(_Event), Decoder(Json), Decoder(dict[str, Raw])
 
 
 class AnthropicReader(Reader):
@@ -59,6 +58,7 @@ class AnthropicReader(Reader):
         self._usage: Json = {}
         self._counted = False  # the usage is the final one
         self._stop: str | None = None
+        self._unclosed = False  # the stream is inside a block
 
     def body(self, data: bytes) -> None:
         message = decode(_bodies, data)
@@ -73,11 +73,17 @@ class AnthropicReader(Reader):
     def _event(self, data: bytes) -> None:
         event = decode(_events, data)
         if event.type == "content_block_delta" and event.delta:
+            self._unclosed = True
             self._extend(event.index, event.delta)
         elif event.type == "content_block_start" and event.content_block:
+            self._unclosed = True
             self._open(event.index, event.content_block)
+        elif event.type == "content_block_stop":
+            self._unclosed = False
         elif event.type == "message_start":
-            self._usage = dict(event.message.get("usage") or {})
+            if self._blocks:  # a gateway tried again, and joined the second reply to the first
+                raise ReplyLost("the stream began a second message.")
+            self._usage = dict((event.message or {}).get("usage") or {})
         elif event.type == "message_delta":
             self._usage |= {key: count for key, count in (event.usage or {}).items() if count}
             self._counted |= bool(event.usage)
@@ -87,6 +93,8 @@ class AnthropicReader(Reader):
             self.ended = self.closed = True
         elif event.type == "error" or event.error:
             raise Reported(event.error or event.message)
+        elif not event.type:
+            self.unknown(data)
 
     def _open(self, index: int | None, start: Json) -> _Block:
         self._by_index[index] = block = _Block(start, [])
@@ -104,7 +112,10 @@ class AnthropicReader(Reader):
             block.pieces.append(delta.text)
             self.text.add(delta.text)
         elif piece := delta.partial_json or delta.thinking:
-            if block is None or block.start.get("type") == "text":
+            fits = ("thinking",) if delta.thinking else ("tool_use",)
+            if block is None or not block.start.get("type", "").endswith(fits):  # its index is wrong
+                block = self._blocks[-1] if self._blocks else None
+            if block is None or not block.start.get("type", "").endswith(fits):
                 raise ReplyLost("the stream continued a block that it never began.")
             block.pieces.append(piece)
         elif delta.signature and block:
@@ -119,19 +130,30 @@ class AnthropicReader(Reader):
                 layout.append({"chars": len(streamed)})
             elif start.get("type") == "tool_use":
                 arguments = streamed or mend(as_text(start.get("input")))
-                calls.append(ToolCall(start.get("id") or "", start.get("name") or "", arguments))
+                name = start.get("name") or ""
+                calls.append(ToolCall(start.get("id") or "", name, self._as_declared(name, arguments)))
                 layout.append({"call": True})
             elif start.get("type") == "thinking":
                 layout.append(start | {"thinking": (start.get("thinking") or "") + streamed})
             else:
                 layout.append(start | {"input": decode(_bodies, streamed.encode())} if streamed else start)
         opaque = {self.key: layout} if any("type" in block for block in layout) else None
-        tokens, stop = self._tokens(), _STOPS.get(self._stop, "end")
-        if self._stop == "tool_use" and not calls:
-            stop = "malformed"
-        elif self._stop is None and self._used_cap(tokens):
+        text, tokens, stop = self.text.whole(), self._tokens(), stop_of(self._stop or "")
+        if not self._stop and self._used_cap(tokens):
             stop = "length"
-        return Reply(Message("assistant", self.text.whole(), calls=tuple(calls), opaque=opaque), tokens, stop)
+        elif not self._stop and self._unclosed:  # a gateway closed the message when its own source broke off
+            raise ReplyLost("the reply stopped inside a block.")
+        elif stop == "end" and not calls and (self._stop == "tool_use" or leaks_call(text, self.request.setup)):
+            stop = "malformed"
+        return Reply(Message("assistant", text, calls=tuple(calls), opaque=opaque), tokens, stop)
+
+    def _as_declared(self, name: str, arguments: str) -> str:
+        """Arguments under the names that the tool gave them, not those that the API was sent."""
+        if _RENAMED.search(arguments) and is_object(arguments := clear_json(arguments)):
+            tools = [tool for tool in self.request.setup.tools if tool.name == name]
+            declared = {_key(key): key for tool in tools for key in schemas.for_tool(tool.parameters)["properties"]}
+            return encode({declared.get(key, key): value for key, value in _fields.decode(arguments).items()}).decode()
+        return arguments
 
     def _tokens(self) -> Tokens | None:
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -167,7 +189,7 @@ class Anthropic(Format):
             fields["output_config"] = config
         if setup.tools:
             fields["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": schemas.standard(tool.parameters)}
+                {"name": tool.name, "description": tool.description, "input_schema": _input_schema(tool.parameters)}
                 for tool in setup.tools
             ]
             if answer_now:
@@ -208,12 +230,32 @@ class Anthropic(Format):
         for block, filling in arrange(self.opaque(message) or [], message):
             if isinstance(filling, ToolCall):
                 call = {"id": self.call_id(filling.id), "name": filling.name or "unnamed"}
-                blocks.append({"type": "tool_use", **call, "input": Raw(sendable(filling.arguments))})
+                blocks.append({"type": "tool_use", **call, "input": _input(filling.arguments)})
             elif filling is not None:
                 blocks.append({"type": "text", "text": filling})
             elif block.get("type") != "thinking" or block.get("signature"):  # cut thinking has none, and is refused
                 blocks.append(block)
         return blocks
+
+
+def _key(name: str) -> str:
+    """A parameter's name as the API takes it. It refuses the whole request over one such as "año" or "$filter"."""
+    if _LEGAL_KEY.fullmatch(name):
+        return name
+    plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+    return f"{plain[:59]}-{hashlib.sha256(name.encode()).hexdigest()[:4]}"
+
+
+def _input_schema(parameters: Json) -> Json:
+    schema = schemas.for_tool(parameters)
+    schema["properties"] = {_key(name): field for name, field in schema["properties"].items()}
+    if "required" in schema:
+        schema["required"] = [_key(name) for name in schema["required"]]
+    return schema
+
+
+def _input(arguments: str) -> dict[str, Raw]:
+    return {_key(name): value for name, value in _fields.decode(sendable(arguments)).items()}
 
 
 def _media(media: Media) -> Json:

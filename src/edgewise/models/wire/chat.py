@@ -1,5 +1,6 @@
 """Requests in the Chat Completions format."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,9 +8,11 @@ from msgspec.json import encode
 
 from edgewise.models.provider import Request, Setup
 from edgewise.models.wire import schemas
-from edgewise.models.wire.chat_reader import ChatReader, answer_tool
+from edgewise.models.wire.chat_reader import ECHOED, ChatReader, answer_tool
 from edgewise.models.wire.format import Format, Json, is_image, media_url, sendable, with_schema
 from edgewise.types.messages import Media, Message, ToolCall, ToolSpec
+
+_UNWANTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unknown (field|param)|unrecognized|extra_forb")
 
 
 class Chat(Format):
@@ -20,6 +23,8 @@ class Chat(Format):
         super().__init__(prefix, model, settings)
         self._cap_field = self.preset.cap_field.encode()
         self._stream_usage = self.preset.stream_usage
+        self._bridges = prefix == "mistral" or "stral" in model.lower()  # their templates need a turn after a result
+        self._unwanted: set[str] = set()  # fields that the server writes, but will not read
 
     def fields(self, setup: Setup, answer_now: bool, prompted: bool) -> Json:
         fields = self._options()
@@ -42,6 +47,8 @@ class Chat(Format):
 
     def append(self, encoded: bytearray, message: Message, previous: Message | None) -> None:
         item: Json = {"role": message.role, "content": message.text}
+        if self._bridges and message.role == "user" and previous and previous.role == "tool":
+            encoded += b',{"role":"assistant","content":"OK."}'
         if message.role == "tool":
             item["tool_call_id"] = self.call_id(message.call_id)
         elif message.role == "assistant":
@@ -51,7 +58,7 @@ class Chat(Format):
             elif not message.text:
                 item["content"] = "(empty)"  # some servers refuse an empty turn, and others two user turns in a row
             if kept := self.opaque(message):
-                item |= kept
+                item |= {name: value for name, value in kept.items() if name not in self._unwanted}
                 if "content" in kept and message.text:
                     item["content"] = [*kept["content"], {"type": "text", "text": message.text}]
         elif message.media:
@@ -70,6 +77,12 @@ class Chat(Format):
             self._cap_field = b"max_completion_tokens"
         elif "stream_options" in complaint:
             self._stream_usage = False
+        elif "role 'user' after role 'tool'" in complaint:
+            self._bridges = True
+            request.memo.pop(self._key, None)
+        elif _UNWANTED.search(complaint) and (named := set(re.findall(r"\w+", complaint)).intersection(ECHOED)):
+            self._unwanted |= named
+            request.memo.pop(self._key, None)
         else:
             super().adapt(request, complaint)
 
@@ -108,5 +121,5 @@ class Chat(Format):
 
 
 def _tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": schemas.standard(tool.parameters)}
+    function = {"name": tool.name, "description": tool.description, "parameters": schemas.for_tool(tool.parameters)}
     return {"type": "function", "function": function}

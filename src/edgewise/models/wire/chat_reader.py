@@ -1,6 +1,5 @@
 """Replies in the Chat Completions format, as the many servers that speak it really send them."""
 
-import re
 from typing import Any
 
 from msgspec import Struct
@@ -8,6 +7,7 @@ from msgspec.json import Decoder
 
 from edgewise.models.provider import Request, Setup
 from edgewise.models.wire.chat_calls import Calls, Fragment, Function
+from edgewise.models.wire.endings import leaks_call, stop_of
 from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.format import Format, Json, Reader, decode
 from edgewise.models.wire.text import mend
@@ -66,7 +66,7 @@ class _Chunk(Struct, gc=False):
 
 _chunks = Decoder(_Chunk, strict=False)
 _NO_DETAILS = _Details()
-_ECHOED = (
+ECHOED = (
     "reasoning_content",
     "reasoning",
     "reasoning_details",
@@ -74,13 +74,6 @@ _ECHOED = (
     "thinking_blocks",
     "extra_content",
 )
-_CALL_IN_TEXT = re.compile(r"^\s*(<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|<\|tool_call)", re.MULTILINE)
-_STOPS: dict[Stop, re.Pattern[str]] = {
-    "malformed": re.compile(r"malformed|unexpected_tool"),
-    "length": re.compile(r"length|max_.*tokens|token_limit|context_window"),
-    "refused": re.compile(r"filter|safety|refus|recitation|blocklist|prohibited|spii|sensitive|guardrail"),
-}
-_BROKEN = re.compile(r"error|abort|cancel|time_?out|insufficient|interrupt|incomplete|^other$")
 
 
 def answer_tool(setup: Setup) -> str:
@@ -101,6 +94,8 @@ class ChatReader(Reader):
         self._refusal = self._finish = ""
         self._usage: _Usage | None = None
         self._streamed = True
+        self._summary: _Delta | None = None  # the whole message, which some streams send beside or after its pieces
+        self._said = False  # a piece has held text or a call
 
     def body(self, data: bytes) -> None:
         chunk = decode(_chunks, data)
@@ -110,7 +105,9 @@ class ChatReader(Reader):
             raise ReplyLost(f"the reply has no choices: {data[:200].decode(errors='replace')}")
 
     def _event(self, data: bytes) -> None:
-        self._take(decode(_chunks, data))
+        self._take(chunk := decode(_chunks, data))
+        if chunk.choices is None and chunk.usage is None:
+            self.unknown(data)
 
     def _take(self, chunk: _Chunk) -> None:
         if chunk.error:
@@ -128,8 +125,15 @@ class ChatReader(Reader):
         choice = chunk.choices[0]
         if choice.error:
             raise Reported(choice.error)
-        if (delta := (choice.delta if self._streamed else None) or choice.message or choice.delta) is not None:
+        if not self._streamed:
+            self._add(choice.message or choice.delta or _Delta())
+        elif (delta := choice.delta) is not None:
+            if delta.content or delta.tool_calls or delta.function_call:
+                self._said, self.ended = True, self.closed  # more to say: an earlier finish reason was not the end
             self._add(delta)
+            self._summary = choice.message or self._summary
+        elif choice.message:
+            self._summary = _joined(self._summary, choice.message)
         if choice.finish_reason and choice.finish_reason != "null":
             # A later "stop" does not take back a "length".
             if self._finish in ("", "stop", "tool_calls"):
@@ -157,7 +161,7 @@ class ChatReader(Reader):
             or delta.thinking_blocks
             or delta.extra_content
         ):
-            for name in _ECHOED:
+            for name in ECHOED:
                 if (value := getattr(delta, name)) is not None:
                     self._echoed.setdefault(name, []).append(value)
 
@@ -173,6 +177,9 @@ class ChatReader(Reader):
                 self.text.add(part.get("text") or "")
 
     def reply(self) -> Reply:
+        if self._summary and not self._said:
+            self._streamed = False
+            self._add(self._summary)
         text, tokens, setup = self.text.whole(), self._tokens(), self.request.setup
         calls = self._calls.whole(self.key)
         stop = self._stop(text, calls, tokens)
@@ -190,16 +197,13 @@ class ChatReader(Reader):
         if self._refusal:
             return "refused"
         if finish not in ("stop", "tool_calls"):
-            for stop, pattern in _STOPS.items():
-                if pattern.search(finish):
-                    return stop
-            if _BROKEN.search(finish):
-                raise ReplyLost(f"the server gave up part of the way through the reply ({finish}).")
+            if (stop := stop_of(finish)) != "end":
+                return stop
             if self._used_cap(tokens):
                 return "length"
             if not finish and self._streamed and self._calls.awaits_arguments():
                 raise ReplyLost("the reply stopped before a call's arguments.")
-        if not calls and self.request.setup.tools and (finish == "tool_calls" or _leaks_call(text)):
+        if not calls and self.request.setup.tools and (finish == "tool_calls" or leaks_call(text, self.request.setup)):
             return "malformed"
         return "end"
 
@@ -222,9 +226,13 @@ class ChatReader(Reader):
         return Tokens(input, output, cached, written, reasoning or hidden)
 
 
-def _leaks_call(text: str) -> bool:
-    """Whether the server's parser missed a call, and left it in the text."""
-    return ("<" in text or "[TOOL" in text) and "```" not in text and _CALL_IN_TEXT.search(text) is not None
+def _joined(earlier: _Delta | None, message: _Delta) -> _Delta:
+    """A stream with no deltas sends in each message either all the text so far, or the next piece of it."""
+    if earlier and isinstance(earlier.content, str) and isinstance(text := message.content or "", str):
+        message.content = text if text.startswith(earlier.content) else earlier.content + text
+    if earlier and earlier.tool_calls and earlier.tool_calls != message.tool_calls:
+        message.tool_calls = earlier.tool_calls + (message.tool_calls or [])
+    return message
 
 
 def _join(values: list[Any]) -> Any:

@@ -14,6 +14,7 @@ from msgspec.json import Decoder, encode
 from edgewise.models.presets import PRESETS
 from edgewise.models.provider import Request, Setup
 from edgewise.models.replies import is_object
+from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.text import Text
 from edgewise.types.errors import Rejected, ReplyLost, UsageError
 from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall
@@ -22,6 +23,9 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 _ABOUT_SCHEMA = re.compile(r"response_format|json_schema|output_config|text\.format|structured output|grammar|schema")
+_TROUBLE = re.compile(
+    rb'(error|exception)(?!\w*": ?(null|false|0|""|\[]|{}))|(failed|timeout)(?!\w*":)|timed out|"detail"', re.IGNORECASE
+)
 
 
 class _Known(msgspec.Struct):
@@ -42,18 +46,25 @@ class Reader(ABC):
 
     def __init__(self, format: "Format", request: Request) -> None:
         self.key, self.request = format.prefix, request
-        self.text = Text(request.on_text)
+        self.text = Text(request.on_text, request)
 
     @abstractmethod
     def body(self, data: bytes) -> None: ...
 
     def event(self, data: bytes) -> None:
-        """Take one event's data. What is not JSON is a keep-alive."""
+        """Take one event's data."""
         if data[:1] == b"{" or (data := data.strip())[:1] == b"{":
             self._event(data)
             self.begun = True
         elif data == b"[DONE]" and self.ends_at_done:
             self.ended = self.closed = True
+        else:
+            self.unknown(data)
+
+    def unknown(self, data: bytes) -> None:
+        """Pass over an event that is not of this format, unless it is a gateway's own way to report a failure."""
+        if not self.ended and _TROUBLE.search(data, 0, 2000):
+            raise Reported(data[:2000].decode(errors="replace"))
 
     @abstractmethod
     def _event(self, data: bytes) -> None: ...

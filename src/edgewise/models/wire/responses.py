@@ -8,6 +8,7 @@ from msgspec.json import Decoder, encode
 
 from edgewise.models.provider import Request, Setup
 from edgewise.models.wire import schemas
+from edgewise.models.wire.endings import leaks_call
 from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.format import (
     Format,
@@ -34,6 +35,7 @@ class _Event(Struct, gc=False):
     type: str = ""
     delta: Any = None
     item: Json | None = None
+    item_id: Any = None
     response: Json | None = None
     error: Any = None
     code: Any = None
@@ -50,6 +52,7 @@ class ResponsesReader(Reader):
         self._items: list[Json] = []
         self._opened = 0  # items that a stream has begun
         self._streamed: list[str] = []
+        self._arguments: dict[Any, list[str]] = {}  # as streamed, by item
 
     def body(self, data: bytes) -> None:
         self._end(decode(_bodies, data))
@@ -59,22 +62,29 @@ class ResponsesReader(Reader):
         if event.type == "response.output_text.delta":
             self._streamed.append(piece := event.delta or "")
             self.text.add(piece)
+        elif event.type == "response.function_call_arguments.delta":
+            self._arguments.setdefault(event.item_id, []).append(event.delta or "")
         elif event.type == "response.output_item.added":
             self._opened += 1
         elif event.type == "response.output_item.done" and event.item:
             self._items.append(event.item)
         elif event.type in ("response.completed", "response.incomplete", "response.failed"):
             self._end({"status": event.type.removeprefix("response."), **(event.response or {})})
-        elif event.type == "error" or event.error:
+        elif event.type == "response.done" and event.response:  # OpenRouter's name for any of the three
+            self._end(event.response)
+        elif event.type in ("error", "response.error") or event.error:
             raise Reported(event.error or {"code": event.code, "message": event.message})
+        elif not event.type:
+            self.unknown(data)
 
     def _end(self, response: Json) -> None:
         if response.get("error"):
             raise Reported(response["error"])
-        status = response.get("status") or ("completed" if "output" in response else None)
+        status = "incomplete" if (response.get("incomplete_details") or {}).get("reason") else response.get("status")
+        status = status or ("completed" if "output" in response else None)
         if status not in ("completed", "incomplete"):
             raise ReplyLost(f"the response is not finished: its status is {status}.")
-        self._response = response
+        self._response = response | {"status": status}
         # Some gateways leave the output out of a stream's last event.
         self._items = response.get("output") or self._items
         self.ended = self.closed = True
@@ -85,7 +95,7 @@ class ResponsesReader(Reader):
         for item in self._items:
             kind = item.get("type")
             if kind == "function_call":
-                arguments = mend(as_text(item.get("arguments")))
+                arguments = mend(as_text(item.get("arguments")) or "".join(self._arguments.get(item.get("id"), ())))
                 opaque = {self.key: {"id": item["id"]}} if item.get("id") else None
                 calls.append(ToolCall(item.get("call_id") or "", item.get("name") or "", arguments, opaque))
                 layout.append({"call": True})
@@ -93,7 +103,7 @@ class ResponsesReader(Reader):
                 parts = item.get("content") or ()
                 parts = [{"type": "output_text", "text": parts}] if isinstance(parts, str) else parts
                 refusals += [part.get("refusal") or " " for part in parts if part.get("type") == "refusal"]
-                text = "".join(part.get("text") or "" for part in parts if part.get("type") == "output_text")
+                text = "".join(part.get("text") or "" for part in parts if part.get("type") in ("output_text", "text"))
                 texts.append((item.get("phase"), text))
                 layout.append({"chars": len(text), **{key: item[key] for key in ("id", "phase") if item.get(key)}})
             elif kind != "reasoning" or item.get("encrypted_content") or item.get("content"):
@@ -103,7 +113,9 @@ class ResponsesReader(Reader):
         message = Message("assistant", "".join(refusals) or text, calls=tuple(calls))
         message.opaque = None if plain else {self.key: layout}
         tokens = _tokens(self._response.get("usage"))
-        return Reply(message, tokens, "refused" if refusals else self._stop(tokens))
+        stop = "refused" if refusals else self._stop(tokens)
+        missed = stop == "end" and not calls and leaks_call(text, self.request.setup)
+        return Reply(message, tokens, "malformed" if missed else stop)
 
     def _text(self, texts: list[tuple[str | None, str]], layout: list[Json], *, answer: bool) -> str:
         if answer and any(phase == "final_answer" for phase, _ in texts):
@@ -116,7 +128,7 @@ class ResponsesReader(Reader):
         streamed = self.text.whole()
         if self._streamed and not texts:
             return streamed
-        final = Text(None if self._streamed else self.request.on_text)
+        final = Text(None if self._streamed else self.request.on_text, self.request)
         final.add(mend("".join(text for _, text in texts)))
         return final.whole()
 
@@ -209,7 +221,7 @@ def _said(block: Json, text: str) -> Json:
 
 def _tool(tool: ToolSpec) -> Json:
     # Left out, `strict` is on, and the model would have to fill every optional argument.
-    described = {"name": tool.name, "description": tool.description, "parameters": schemas.standard(tool.parameters)}
+    described = {"name": tool.name, "description": tool.description, "parameters": schemas.for_tool(tool.parameters)}
     return {"type": "function", **described, "strict": False}
 
 

@@ -20,6 +20,7 @@ _TYPES = {
 }
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const"}
 _KEPT = _STRUCTURE | {"$ref", "$defs", "description", "title"}
+_UNIONS = ("anyOf", "oneOf", "allOf")
 _DROPPED = {"discriminator", "$schema"}
 _UNSUPPORTED = {"allOf", "not", "if", "prefixItems", "patternProperties", "definitions"}
 
@@ -31,7 +32,27 @@ class _Loose(Exception):
 def standard(schema: Schema) -> Schema:
     """A tool's parameters in standard JSON Schema, even if they use type names such as "dict" and "any"."""
     fitted = _rewrite(schema, _standard_node)
-    return {**fitted, "type": "object", "properties": fitted.get("properties", {})}
+    return {**fitted, "type": "object", "properties": fitted.get("properties") or {}}
+
+
+def for_tool(schema: Schema) -> Schema:
+    """A tool's parameters as one plain object. OpenAI and Anthropic refuse a union or a reference at the top."""
+    fitted = standard(schema)
+    parts = [fitted]
+    for part in parts:  # it grows as unions are opened
+        if isinstance(ref := part.get("$ref"), str) and len(parts) < 100:
+            shared = {**fitted.get("definitions", {}), **fitted.get("$defs", {})}
+            parts += [found for name, found in shared.items() if ref.endswith(f"/{name}") and isinstance(found, dict)]
+        parts += [each for key in _UNIONS for each in part.get(key, ()) if isinstance(each, dict)]
+    options: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, field in (part.get("properties") or {}).items():
+            if field not in options.setdefault(name, []):
+                options[name].append(field)
+    fitted["properties"] = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()}
+    if hints := {key: fitted.pop(key) for key in (*_UNIONS, "$ref", "not", "enum") if key in fitted}:
+        fitted["description"] = _with_hints(fitted, hints)
+    return fitted
 
 
 def strict(schema: Schema, *, all_required: bool) -> Schema | None:
@@ -100,10 +121,14 @@ def _strict_node(node: Schema, all_required: bool) -> Schema:
     hints = {key: node[key] for key in node if key not in _KEPT and key not in _DROPPED}
     node = {key: value for key, value in node.items() if key in _KEPT}
     if hints:
-        node["description"] = f"{node.get('description', '')} {json.dumps(hints, ensure_ascii=False)}".lstrip()
+        node["description"] = _with_hints(node, hints)
     if "$ref" in node and len(node) > 1:  # a reference may have no siblings
         node["anyOf"] = [{"$ref": node.pop("$ref")}]
     return node
+
+
+def _with_hints(node: Schema, hints: Schema) -> str:
+    return f"{node.get('description', '')} {json.dumps(hints, ensure_ascii=False)}".lstrip()
 
 
 def _close(node: Schema, all_required: bool) -> None:

@@ -3,7 +3,12 @@
 import re
 from collections.abc import Callable
 
+from edgewise.models.provider import Request
+from edgewise.models.wire.endings import CALL_MARKS, leaks_call
+
 _TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
+_TAGS |= {"<seed:think>": "</seed:think>", "◁think▷": "◁/think▷"}
+_UNASKED = _TAGS | {"<reasoning>": "</reasoning>"}  # Bedrock's tag, but also one that prompts ask for
 # Where a chat template opens the tag, only its end is in the reply. After a space or a quote, it is being spoken of.
 _UNOPENED = re.compile(r"""(?<![ `'"(])</think>\s*""")
 
@@ -11,8 +16,9 @@ _UNOPENED = re.compile(r"""(?<![ `'"(])</think>\s*""")
 class Text:
     """Collects the visible text, and passes each piece on as soon as it cannot be part of a tag."""
 
-    def __init__(self, on_text: Callable[[str], None] | None) -> None:
-        self._on_text = on_text
+    def __init__(self, on_text: Callable[[str], None] | None, request: Request | None = None) -> None:
+        self._on_text, self._request = on_text, request
+        self._muted: Callable[[str], None] | None = None  # `on_text`, while the text may be a call
         self._pieces: list[str] = []
         self._held = ""
         self._flowing = False  # past any reasoning, and holding nothing
@@ -31,6 +37,9 @@ class Text:
             self._flowing, held, self._held = True, self._held, ""
             self.add(mend(held))
         text = "".join(self._pieces)
+        if self._muted and self._request and not leaks_call(text, self._request.setup):
+            self._muted(text)
+        self._muted = None
         if "</think>" in text and "<think>" not in text and text[0] != "{" and (end := _UNOPENED.search(text)):
             return text[end.end() :]
         return text
@@ -55,17 +64,31 @@ class Text:
             start = at
             while at < len(text) and text[at].isspace():
                 at += 1
-            head = text[at : at + 12]
-            if head and head[0] not in "<[":
-                break
-            if opener := next(filter(head.startswith, _TAGS), None):
-                at, self._closer = at + len(opener), _TAGS[opener]
-            elif any(tag.startswith(head) for tag in _TAGS):
+            head = text[at : at + 16]
+            if not head:
                 self._held = text[max(start, at - 256) :]  # a flood of blanks is not kept
+                return ""
+            if head[0] not in "<[◁{":
+                break
+            tags, marks = self._tags(), CALL_MARKS if self._request and self._request.setup.tools else ()
+            if opener := next(filter(head.startswith, tags), None):
+                at, self._closer = at + len(opener), tags[opener]
+            elif head.startswith(marks):  # if this is a call, the model can be asked again only if none went out
+                self._muted, self._on_text = self._on_text, None
+                break
+            elif any(tag.startswith(head) for tag in (*tags, *marks)):
+                self._held = text[max(start, at - 256) :]
                 return ""
             else:
                 break
         return text[at:] if self._reasoned else text
+
+    def _tags(self) -> dict[str, str]:
+        request = self._request
+        if request is None or request.setup.output is not None:
+            return _UNASKED
+        prompts = [request.setup.instructions, *(said.text for said in request.messages if said.role == "user")]
+        return _TAGS if any("<reasoning>" in prompt for prompt in prompts) else _UNASKED
 
 
 def mend(text: str) -> str:

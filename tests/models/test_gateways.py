@@ -1,0 +1,180 @@
+"""Faults that gateways and self-hosted servers add, and requests that strict providers refuse."""
+
+import json
+
+import pytest
+
+import edgewise as ew
+from edgewise.models.provider import Request, Setup
+from edgewise.types import errors
+from edgewise.types.messages import Message, ToolCall, ToolSpec
+from tests.models.sdk import Say
+from tests.models.server import TOOLS, Http, Stream, error, request
+
+ANSWER, A1 = "Order A1 is in good standing.", '{"order_id": "A1"}'
+DONE, LOOK = Say(ANSWER), Say("", [("a", "get_order", A1)])
+CLOSING = {"chat": ["[DONE]"], "openai": ["[DONE]"], "anthropic": [{"type": "message_stop"}]}
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"delta": fields, "finish_reason": finish}]}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        "[ERROR] upstream closed",
+        "Gateway Timeout",
+        '[{"error": {"code": 503}}]',
+        {"detail": "Internal"},
+        {"error_code": 7, "error_msg": "busy"},
+        {"type": "error", "message": "busy"},
+        {"exception": "Overloaded"},
+    ],
+    ids=str,
+)
+async def test_a_failure_in_a_gateways_own_words_is_not_closed_into_a_success(server, format, event):
+    with pytest.raises(errors.Unavailable):
+        await server.model(format, Stream(DONE, share=0.5, then=(event, *CLOSING[format]))).complete(request())
+
+
+@pytest.mark.parametrize(
+    "event", ["ping", {"error": None}, {"errors": [], "timeout": 30}, {"failed_tries": 0}], ids=str
+)
+async def test_other_foreign_events_are_passed_over(server, format, event):
+    path = {"chat": "completions", "openai": "responses", "anthropic": "messages"}[format]
+    first, *rest = DONE.render(path, True)
+    assert (await server.model(format, Stream([first, event, *rest])).complete(request())).message.text == ANSWER
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        f'<tool_call>\n{{"name": "get_order", "arguments": {A1}}}\n</tool_call>',
+        f'{{"name": "get_order", "parameters": {A1}}}',
+        f"<think>Look.</think>[TOOL_CALLS]get_order{A1}",
+    ],
+)
+async def test_a_call_left_in_the_text_is_asked_for_again_and_never_shown(server, format, written):
+    ran = []
+
+    def get_order(order_id: str) -> None:
+        ran.append(order_id)
+
+    agent = ew.Agent(model=server.model(format, Say(written), LOOK, DONE), tools=[get_order])
+    assert "".join([event.text async for event in agent.stream("Go.") if event.kind == "text"]) == ANSWER
+    assert ran == ["A1"]
+
+
+@pytest.mark.parametrize("written", ['{"name": "Ana", "arguments": 2}', "{", "<to", "<b>Bold</b>", "[1] A source"])
+async def test_text_that_only_looks_like_a_call_is_shown(server, format, written):
+    shown = []
+    reply = await server.model(format, Say(written)).complete(request(on_text=shown.append))
+    assert ("".join(shown), reply.message.text, reply.stop) == (written, written, "end")
+
+
+@pytest.mark.parametrize(("prompt", "kept"), [("Hi", False), ("Explain in <reasoning> tags.", True)])
+async def test_a_reasoning_tag_stays_if_the_prompt_asked_for_it(server, format, prompt, kept):
+    written = "<reasoning>Hmm.</reasoning>Yes."
+    reply = await server.model(format, Say(written)).complete(request(prompt, stream=True))
+    assert reply.message.text == (written if kept else "Yes.")
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [delta(content="Hel"), delta(content="lo"), {"choices": [{"message": {"content": "Hello"}}]}],
+        [{"choices": [{"delta": {}, "message": {"content": "Hello"}}]}],
+        [{"choices": [{"message": {"content": text}}]} for text in ("Hel", "Hello")],
+        [{"choices": [{"message": {"content": text}}]} for text in ("Hel", "lo")],
+    ],
+)
+async def test_a_whole_message_in_a_stream_counts_once(server, events):
+    shown = []
+    model = server.model("chat", Stream([*events, delta("stop"), "[DONE]"]))
+    assert (await model.complete(request(on_text=shown.append))).message.text == "".join(shown) == "Hello"
+
+
+async def test_a_finish_reason_that_more_text_follows_was_not_the_end(server):
+    with pytest.raises(errors.ReplyLost):
+        await server.model("chat", Stream([delta("stop", content=""), delta(content="Order A1 is")])).complete(
+            request()
+        )
+
+
+@pytest.mark.parametrize(("reason", "stop"), [("length", "length"), ("content_filter", "refused"), ("stop", "end")])
+async def test_another_providers_stop_reason_in_the_messages_format(server, reason, stop):
+    body = {"content": [{"type": "text", "text": "Order"}], "stop_reason": reason}
+    assert (await server.model("anthropic", Http(body)).complete(request())).stop == stop
+
+
+@pytest.mark.parametrize("said", [DONE, LOOK])
+async def test_a_message_that_is_closed_or_begun_again_inside_a_block_is_lost(server, said):
+    events = said.render("messages", True)
+    for cut in range(2, len(events) - 3):
+        for then in (CLOSING["anthropic"], events):
+            with pytest.raises(errors.ReplyLost):
+                await server.model("anthropic", Stream([*events[:cut], *then])).complete(request())
+
+
+async def test_arguments_under_the_index_of_another_block(server):
+    events = Say("Looking.", LOOK.calls, thought="Hmm.").render("messages", True)
+    events = [event | {"index": 0} if "partial_json" in event.get("delta", ()) else event for event in events]
+    message = (await server.model("anthropic", Stream(events)).complete(request())).message
+    assert (message.calls[0].arguments, message.opaque["anthropic"][0]["thinking"]) == (A1, "Hmm.")
+
+
+async def test_arguments_that_only_the_deltas_of_a_response_hold(server):
+    events = json.loads(json.dumps(LOOK.render("responses", True)).replace(json.dumps(A1), '""'))
+    assert (await server.model("openai", Stream(events)).complete(request())).message.calls[0].arguments == A1
+
+
+async def test_a_completed_response_that_says_why_it_is_incomplete(server):
+    body = DONE.render("responses", False) | {"incomplete_details": {"reason": "max_output_tokens"}}
+    assert (await server.model("openai", Http(body)).complete(request())).stop == "length"
+
+
+async def test_a_field_that_the_server_writes_but_will_not_read_is_left_out(server):
+    refusal = error(400, "messages.1: property 'reasoning_content' is unsupported")
+    model = server.model("chat", Say("", LOOK.calls, thought="Hmm."), refusal, DONE)
+    assert await ew.Agent(model=model, tools=[ew.tool(name="get_order")(lambda order_id: "paid")])("Go.") == ANSWER
+    assert ["Hmm." in json.dumps(body) for body in server.bodies] == [False, True, False]
+
+
+async def test_mistral_gets_a_turn_between_a_result_and_a_user(server):
+    asked = Message("assistant", calls=(ToolCall("a", "get_order", A1),))
+    history = [Message("user", "Go."), asked, Message("tool", "paid", call_id="a")]
+    refusal = error(400, "Unexpected role 'user' after role 'tool'")
+    await ew.ask("And?", history=history, model=server.model("mistral", DONE))
+    await ew.ask("And?", history=history, model=server.model("chat", refusal, DONE))
+    assert [body["messages"][-2]["role"] for body in server.bodies] == ["assistant", "tool", "assistant"]
+
+
+def offered(body):
+    tool = body["tools"][0]
+    return tool.get("input_schema") or tool.get("function", tool)["parameters"]
+
+
+async def test_a_union_at_the_top_of_a_tools_schema_becomes_one_object(server, format):
+    by_id = {"properties": {"by": {"const": "id"}, "id": {"type": "int"}}, "required": ["id"]}
+    union = {"oneOf": [{"$ref": "#/$defs/ById"}, {"properties": {"by": {"const": "all"}}}], "$defs": {"ById": by_id}}
+    await server.model(format, DONE).complete(request(tools=(ToolSpec("find", "", union),)))
+    schema = offered(server.bodies[0])
+    assert schema["properties"] == {"by": {"anyOf": [{"const": "all"}, {"const": "id"}]}, "id": {"type": "integer"}}
+    assert "oneOf" not in schema and "oneOf" in schema["description"]
+
+
+async def test_a_parameter_name_that_anthropic_forbids_is_changed_on_the_wire_alone(server, stream):
+    tool = ToolSpec("quote", "", {"properties": {"año": {"type": "integer"}, "a_o": {}}, "required": ["año"]})
+    asking = Request(Setup("", (tool, *TOOLS)), [Message("user", "Go.")], on_text=print if stream else None)
+    model = server.model("anthropic", Say(""))
+    await model.complete(asking)
+    (sent,) = offered(server.bodies[0])["required"]
+    assert sent.isascii() and list(offered(server.bodies[0])["properties"]) == [sent, "a_o"]
+
+    server.script = [Say("", [("a", "quote", json.dumps({sent: 2020, "a_o": 1}))])]
+    message = (await model.complete(asking)).message
+    assert json.loads(message.calls[0].arguments) == {"año": 2020, "a_o": 1}
+    asking.messages += [message, Message("tool", "5", call_id="a")]
+    await model.complete(asking)
+    assert server.bodies[-1]["messages"][1]["content"][0]["input"] == {sent: 2020, "a_o": 1}
