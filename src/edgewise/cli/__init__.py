@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from edgewise.cli import batch, check, cluster, mcp, run, runs, serve, show, shrink, tracing
+from edgewise.cli import batch, check, cluster, compare, eval, mcp, run, runs, serve, show, shrink, tracing
 from edgewise.cli.output import FAILED, WRONG_USE, report_error
 from edgewise.types.errors import EdgewiseError, UsageError
 
@@ -23,6 +23,8 @@ app.command()(runs.runs)
 app.command()(show.show)
 app.command()(check.check)
 app.command()(batch.batch)
+app.command()(eval.eval)
+app.command()(compare.compare)
 app.command()(shrink.shrink)
 app.command()(serve.serve)
 app.command()(mcp.mcp)

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import edgewise as ew
 from edgewise.cli import output as out
 
 
@@ -14,7 +13,7 @@ def check(
         list[Path] | None, typer.Argument(metavar="PATH...", help="Python files, folders or prompt files. [default: .]")
     ] = None,
     model: Annotated[str | None, typer.Option(help="Price every model call as this provider:name.")] = None,
-    price: Annotated[str | None, typer.Option(metavar="IN,OUT", help="USD per million tokens, such as 3,15.")] = None,
+    price: out.PriceOption = None,
     runs: Annotated[int, typer.Option(min=1, max=10**12, help="Give each bill for this many runs.")] = 1,
     input_tokens: Annotated[
         int | None, typer.Option(min=1, max=10**9, help="A typical prompt's size, for an estimate beside the bound.")
@@ -35,7 +34,7 @@ def check(
     report = checker.check(
         *paths or [Path()],
         model=model,
-        price=_price(price) if price is not None else None,
+        price=out.read_price(price) if price is not None else None,
         runs=runs,
         input_tokens=input_tokens,
         output_tokens=output_tokens,
@@ -56,11 +55,3 @@ def check(
     failing = [each for each in report.findings if strict or each.severity == "error"]
     if any(each.code == "unreadable" or not write_lock for each in failing):
         raise typer.Exit(out.FAILED)
-
-
-def _price(text: str) -> ew.Price:
-    try:
-        reading, writing = map(float, text.split(","))
-    except ValueError:
-        raise ew.UsageError(f"--price takes USD per million tokens as IN,OUT, such as 3,15, not {text!r}.") from None
-    return ew.Price(reading, writing)

@@ -10,12 +10,14 @@ from typing import Annotated, Any
 import typer
 from msgspec import json
 
-from edgewise.types.errors import EdgewiseError
+from edgewise.models.prices import Price
+from edgewise.types.errors import EdgewiseError, UsageError
 from edgewise.types.messages import Usage
 
 DONE, FAILED, WRONG_USE, WAITING = range(4)
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
 ModelOption = Annotated[str | None, typer.Option(help="Use this provider:name for every model call.")]
+PriceOption = Annotated[str | None, typer.Option(metavar="IN,OUT", help="USD per million tokens, such as 3,15.")]
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -28,6 +30,14 @@ def safe(text: str) -> str:
 def brief(value: Any, width: int = 100) -> str:
     text = " ".join((value if isinstance(value, str) else json.encode(value).decode())[: width * 4].split())
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def read_price(text: str) -> Price:
+    try:
+        reading, writing = map(float, text.split(","))
+    except ValueError:
+        raise UsageError(f"--price takes USD per million tokens as IN,OUT, such as 3,15, not {text!r}.") from None
+    return Price(reading, writing)
 
 
 def dollars(usd: float | None) -> str:

@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
 
 from edgewise.agent.rule import Rule
 from edgewise.models.model import Model
+from edgewise.runtime.loading import load
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.shapes import explain
 from edgewise.types.errors import UsageError
@@ -33,7 +34,7 @@ def _call(value: Any) -> Any:
 
 _Many = BeforeValidator(_listed)
 _Text = Annotated[str, BeforeValidator(_text)]
-_ToolName = Annotated[str, BeforeValidator(_tool_name)]
+_ToolName = Annotated[str | Callable[..., Any], BeforeValidator(_tool_name)]
 _Count = Annotated[int, Field(ge=0)]
 _Amount = Annotated[float, Field(ge=0)]
 _ModelChoice = InstanceOf[Model] | str | None
@@ -84,6 +85,14 @@ class Expect(_Settings):
     check: Annotated[Sequence[Callable[..., Any]], _Many] = ()
     judge: str | None = None
 
+    if TYPE_CHECKING:  # the fields take more forms than they are stored in
+
+        def __init__(self, /, **fields: Any) -> None: ...
+
+    @property
+    def expects_anything(self) -> bool:
+        return not self.model_fields_set.isdisjoint(Expect.model_fields)
+
 
 class Case(Expect):
     """One input, and what is expected of each run on it.
@@ -99,6 +108,10 @@ class Case(Expect):
     principal: Any = None
     deps: Any = None
     unforeseen: bool | None = None
+
+    if TYPE_CHECKING:  # the fields take more forms than they are stored in
+
+        def __init__(self, /, **fields: Any) -> None: ...
 
     def __str__(self) -> str:
         return self.id
@@ -130,6 +143,10 @@ class Suite(_Settings):
     min_pass: Annotated[float, Field(ge=0, le=1)] | None = None
     name: str = "suite"
 
+    if TYPE_CHECKING:  # the fields take more forms than they are stored in
+
+        def __init__(self, /, **fields: Any) -> None: ...
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if twice := [id for id, count in Counter(case.id for case in self.cases).items() if count > 1]:
@@ -143,9 +160,28 @@ class Suite(_Settings):
         builds = {self.flow.name: Build(flow=self.flow)} if self.flow else self.builds
         return {name: build.model_copy(update={"model": build.model or self.model}) for name, build in builds.items()}
 
+    def but(self, **changes: Any) -> Self:
+        """A copy with other settings. One that is None stays as it is."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**given | {name: value for name, value in changes.items() if value is not None})
+
+    def with_builds(self, *names: str) -> Self:
+        """The same cases on other builds: each one of the suite's own by name, or a flow as FILE.py:NAME."""
+        own = self.all_builds()
+        if unknown := [name for name in names if name not in own and ":" not in name and not name.endswith(".py")]:
+            raise UsageError(f"{self.name} has no build {unknown[0]!r}. Give FILE.py:NAME, or one of {list(own)}.")
+        builds = {name: own.get(name) or Build(flow=load(name)) for name in names}
+        short = {name.rpartition(":")[2]: build for name, build in builds.items()}
+        return self.model_copy(update={"flow": None}).but(builds=short if len(short) == len(builds) else builds)
+
+    def on(self, model: Model | str) -> Self:
+        """Every build on this model, whatever the suite and the code name."""
+        builds = {name: build.model_copy(update={"model": model}) for name, build in self.all_builds().items()}
+        return self.model_copy(update={"flow": None}).but(builds=builds)
+
     def only(self, *cases: Case | str) -> Self:
         """The same suite with some of its cases."""
         wanted = set(map(str, cases))
         if unknown := wanted - {case.id for case in self.cases}:
             raise UsageError(f"{self.name} has no case {min(unknown)!r}.")
-        return self.model_copy(update={"cases": [case for case in self.cases if case.id in wanted]})
+        return self.but(cases=[case for case in self.cases if case.id in wanted])

@@ -93,7 +93,7 @@ def _is(call: ToolUse, wanted: Called) -> bool:
 
 
 def _label(wanted: Called) -> str:
-    return wanted.tool + (f" {shown(to_jsonable_python(wanted.args))}" if wanted.args else "")
+    return str(wanted.tool) + (f" {shown(to_jsonable_python(wanted.args))}" if wanted.args else "")
 
 
 def _path(run: Trajectory, expect: Expect) -> Iterator[str]:
@@ -108,7 +108,7 @@ def _path(run: Trajectory, expect: Expect) -> Iterator[str]:
             seen = "; ".join(shown(call.args, 80) + ("" if call.ok else " (failed)") for call in near)
             yield f"did not call {_label(wanted)}" + (f"; its calls were {seen}" if seen else "")
     elif (expect.order != "any" and not _ascending(places)) or (expect.order == "exact" and len(made) != len(places)):
-        names = ", ".join(wanted.tool for wanted in expect.calls) or "no calls"
+        names = ", ".join(str(wanted.tool) for wanted in expect.calls) or "no calls"
         how = "exactly" if expect.order == "exact" else "in order"
         yield f"expected {how} {names}, got {shown([call.name for call in made])}"
 

@@ -76,14 +76,14 @@ _decode = json.Decoder(Header | Spent | Trial).decode
 
 
 class Results:
-    """The trials in a file, or without a `path` in memory. The file is made when the first row is added."""
+    """The trials in a file, or without a `path` in memory. It is `old` if it was read from the file."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = None if path is None else Path(path)
         self.header = Header()
         self.trials: dict[Key, Trial] = {}
         self.usd = 0.0
-        self._torn = False
+        self.old = self._torn = False
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Results":
@@ -96,6 +96,7 @@ class Results:
         if rows[0].format > FORMAT:
             raise UsageError(f"{path} was written by a newer edgewise. Upgrade to read it.")
         results.header, results._torn = rows[0], not Path(path).read_bytes().endswith(b"\n")
+        results.old = True
         for row in rows:
             results._count(row)
         return results
@@ -104,9 +105,7 @@ class Results:
     def create(cls, path: str | os.PathLike[str]) -> "Results":
         if os.path.lexists(path):
             raise UsageError(f"{path} exists. Resume it, delete it, or name another file.")
-        results = cls(path)
-        results._write(b"")
-        return results
+        return cls(path)
 
     def add(self, *rows: Trial | Spent) -> None:
         if self._torn:

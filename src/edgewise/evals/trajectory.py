@@ -47,7 +47,8 @@ class Trajectory:
 
 
 def of_run(run: Run[Any], prompt: str) -> Trajectory:
-    calls, denied = [], []
+    calls: list[ToolUse] = []
+    denied: list[ToolUse] = []
     for step in run.trace:
         if step.kind == "tool":
             use = ToolUse(step.name, json.encode(step.args), json.encode(step.result), ok=not step.error)

@@ -144,12 +144,17 @@ def _data(value: Any) -> Any:
     return to_jsonable_python(value, fallback=lambda other: getattr(other, "description", type(other).__name__))
 
 
+def model_name(build: Build) -> str:
+    options = build.flow.options
+    model = build.model or options.model or options.declared_model or os.environ.get("EDGEWISE_MODEL", "")
+    return model.name if isinstance(model, Model) else model
+
+
 def setup_of(suite: Suite, build: Build, case: Case) -> str:
     """Changes when a stored trial no longer speaks for this case on this model."""
-    model = build.model or build.flow.options.declared_model or os.environ.get("EDGEWISE_MODEL")
     parts = [each.model_dump(exclude_unset=True, exclude={"deps", "check", "rules"}) for each in (suite.expect, case)]
     rules = [rule.description for each in (suite.expect, case) for rule in each.rules]
-    data = _data([model.name if isinstance(model, Model) else model, build.flow.name, parts, rules])
+    data = _data([model_name(build), build.flow.name, parts, rules])
     return hashlib.sha256(json.encode(data, order="sorted")).hexdigest()[:8]
 
 
