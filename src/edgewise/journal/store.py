@@ -76,6 +76,9 @@ class Store(Protocol):
     async def post(self, id: str, once: str, record: Record) -> bool:
         """Append and sync without a lease, unless the run already has a record under `once`."""
 
+    async def sync(self) -> None:
+        """Return once all that has been committed, such as a run's creation, would survive the machine."""
+
     async def cancelled(self) -> set[str]:
         """The ids of the runs that this process holds and that have a record posted under "cancel"."""
 

@@ -111,6 +111,9 @@ class PostgresStore:
             WHERE id = %(id)s AND once = %(once)s AND poster = %(poster)s"""
         return bool(await self._query(mine, **values))
 
+    async def sync(self) -> None:
+        """Every commit here is synced already."""
+
     async def cancelled(self) -> set[str]:
         query = "SELECT id FROM edgewise_runs WHERE status = 'running' AND cancel AND owner = %(me)s"
         return {id for (id,) in await self._query(query)}
