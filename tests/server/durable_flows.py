@@ -35,7 +35,7 @@ async def slow() -> None:
     await held("slow")
 
 
-@ew.flow(model=FunctionModel(respond, concurrency=200))
+@ew.flow(model=FunctionModel(respond))
 async def order(n: int) -> str:
     await ew.ask(f"first {n}")
     await charge(n)

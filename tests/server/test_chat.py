@@ -155,7 +155,7 @@ def test_text_is_sent_early_only_where_it_is_the_output():
         if await ew.ask(text, output=Literal["a", "b"]) == "a" and await ew.ask(text, bool):
             return await talk(await clock())
         reply = await helper.using(model="x:y")(text)
-        return reply
+        return reply  # noqa: RET504
 
     async def changed(text):
         reply = await ew.ask(text)

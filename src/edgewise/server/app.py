@@ -85,6 +85,7 @@ class App(FastAPI):
         described = APIRouter()
         for flow in self.service.catalog.flows.values():
             routes.describe(flow, described)
+        chat.describe(self.service.catalog.flows, described)
         self.add_api_route("/health", _health, operation_id="health", tags=["server"])
         self.router.dependencies.append(Depends(identify))  # for every route from here on, the user's own included
         for router in (routes.router, chat.router, *routers, described, _pages):

@@ -1,13 +1,13 @@
 """OpenAI's Chat Completions, with each flow as a model."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from functools import cache
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from msgspec import json
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, create_model
 
 from edgewise.runtime.run import Run
 from edgewise.runtime.shapes import shape_of
@@ -66,6 +66,10 @@ def _message_parameter(flow: AnyFlow) -> str | None:
     return required[0] if is_text or required == ["messages"] else None
 
 
+def _chatting(flows: Mapping[str, AnyFlow]) -> list[str]:
+    return [name for name, flow in flows.items() if _message_parameter(flow)]
+
+
 _is_live = cache(speaks_its_output)
 
 
@@ -108,7 +112,7 @@ def _failure(client: Exchange, run: Run[Any]) -> Response:
 @router.get("/v1/models", operation_id="list_models")
 async def models(client: Client) -> Response:
     """The flows that can chat."""
-    names = [name for name, flow in client.service.catalog.flows.items() if _message_parameter(flow)]
+    names = _chatting(client.service.catalog.flows)
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "edgewise"} for name in names]
     return json_response({"object": "list", "data": listed})
 
@@ -132,15 +136,25 @@ async def completions(client: Client) -> Response:
     return json_response(completion, status_of(document), location)
 
 
-@router.post(
-    "/v1/chat/completions",
-    operation_id="chat",
-    responses={200: {"content": docs.EVENTS}, 202: {"description": "The run waits for a person, as the reply says."}},
-    openapi_extra={"parameters": [docs.IDEMPOTENCY]},
-)
-async def chat_completions(body: ChatRequest) -> None:
-    """Talk to a flow from any OpenAI client. The last message is its argument; earlier ones go to `history`."""
-    # Only OpenAPI sees this route: `completions` takes its requests.
+def describe(flows: Mapping[str, AnyFlow], described: APIRouter) -> None:
+    """Add a route that only OpenAPI sees, which names the flows that can chat."""
+
+    async def endpoint(body: Any) -> None:
+        """Talk to a flow from any OpenAI client. The last message is its argument; earlier ones go to `history`."""
+
+    if names := _chatting(flows):
+        model: Any = Literal[tuple(names)]
+        endpoint.__annotations__["body"] = create_model("ChatRequest", __base__=ChatRequest, model=(model, ...))
+        described.add_api_route(
+            "/v1/chat/completions",
+            endpoint,
+            methods=["POST"],
+            operation_id="chat",
+            summary="Chat",
+            tags=["chat"],
+            responses={200: {"content": docs.EVENTS}, 202: {"description": "The run waits for a person."}},
+            openapi_extra={"parameters": [docs.IDEMPOTENCY]},
+        )
 
 
 async def _stream(client: Exchange, job: Job, head: Json, live: bool, with_usage: bool) -> Response:

@@ -87,7 +87,7 @@ IDEMPOTENCY = _header(
 )
 PREFER = _header("Prefer", "`respond-async` for a 202 at once, or `wait=N` for one after N seconds.")
 WAIT = {"name": "wait", "in": "query", "description": "False gives a 202 at once.", "schema": {"type": "boolean"}}
-EVENTS = {"text/event-stream": {"schema": {"type": "string"}}}
+EVENTS: dict[str, Any] = {"text/event-stream": {}}
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "The request was refused, or the run failed."},
     "5XX": {"model": ErrorReply, "description": "500 is a bug, 502 the provider's fault, and 503 overload."},

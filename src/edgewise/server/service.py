@@ -51,7 +51,7 @@ class Service:
         self.jobs: dict[str, Job] = {}  # the latest for each run
         self.feeds: dict[str, Feed] = {}
         self.draining = False
-        self._tasks: set[asyncio.Task[Run[Any]]] = set()
+        self._tasks: dict[asyncio.Task[Run[Any]], str] = {}  # of every job, with its run's id
         self._load: Counter[str | None] = Counter()
         self._stopped: OrderedDict[str, None] = OrderedDict()
 
@@ -92,13 +92,13 @@ class Service:
                 return job
         self.admit(caller)
         target = flow.using(id=id, principal=caller.principal)
-        if earlier and control.is_over(earlier):
-            return self._launch(id, caller.principal, lambda: target.run(**arguments), call=call)
-        if not live:
+        feed = None
+        if not (earlier and control.is_over(earlier)):  # else it is only read, and its last feed stands
             self.feeds.pop(id, None)
-        feed = Feed(tool_events(earlier.records) if earlier else (), resets) if live else None
-        heard = feed.hear(target) if feed else target
-        return self._launch(id, caller.principal, lambda: heard.run(**arguments), feed, call)
+            if live:
+                feed = Feed(tool_events(earlier.records) if earlier else (), resets)
+                target = feed.hear(target)
+        return self._launch(id, caller.principal, lambda: target.run(**arguments), feed, call)
 
     def _check_same(self, flow: AnyFlow, call: tuple[str, dict[str, Any]], info: RunInfo, run: Run[Any]) -> None:
         started = run.records[0]
@@ -162,7 +162,7 @@ class Service:
         call: tuple[str, dict[str, Any]] | None = None,
     ) -> Job:
         job = self.jobs[id] = Job(id, asyncio.create_task(_drive(id, work)), feed, call)
-        self._tasks.add(job.task)
+        self._tasks[job.task] = id
         self._load[owner] += 1
         if feed:
             self.feeds[id] = feed
@@ -171,7 +171,7 @@ class Service:
         return job
 
     def _retire(self, job: Job, owner: str | None) -> None:
-        self._tasks.remove(job.task)
+        del self._tasks[job.task]
         self._load[owner] -= 1
         if not self._load[owner]:
             del self._load[owner]
@@ -187,14 +187,15 @@ class Service:
             log.error("Run %s could not be driven: %s", job.id, error)
 
     async def stored(self, job: Job) -> None:
-        """Return once the run would survive this process, which is when its id may be given out."""
+        """Return once the run is on disk, which is when its id may be given out."""
         pause = 0.0
         while not job.task.done():
             await asyncio.sleep(pause)
             if await open_store().get(job.id):
-                return
+                await open_store().sync()
+                break
             pause = min(pause * 2 or 0.001, POLL)
-        if not job.task.cancelled():
+        if job.task.done() and not job.task.cancelled():
             job.task.result()
 
     async def outcome(self, job: Job, wait: float | None = None) -> Run[Any]:
@@ -218,11 +219,11 @@ class Service:
             await asyncio.wait(self._tasks, timeout=seconds)
         while self._tasks:
             here = {run.id: run for run in WATCH.get().runs}
-            for id, job in self.jobs.items():
+            for task, id in self._tasks.items():
                 if id in here:
                     here[id].root.interrupt(Paused())
                 else:  # it only waits for another process
-                    job.task.cancel()
+                    task.cancel()
             await asyncio.wait(self._tasks, timeout=POLL)
 
 

@@ -99,7 +99,7 @@ async def _from_journal(service: Service, id: str, place: _Place) -> AsyncIterat
     records: list[Record] = []
     feed, quiet = service.feeds.get(id), 0.0
     yield place.move_to(JOURNAL) or COMMENT
-    while service.feeds.get(id) is feed:
+    while service.feeds.get(id) in (feed, None):
         driven = await _is_driven(service, id)
         if new := await open_store().records(id, len(records)):
             records += new

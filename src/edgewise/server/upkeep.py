@@ -5,6 +5,7 @@ import sys
 import time
 from datetime import timedelta
 
+from edgewise.journal.records import Handed
 from edgewise.journal.store import RunInfo
 from edgewise.runtime import control
 from edgewise.server.service import PREFIX, Job, Service, log
@@ -18,7 +19,7 @@ class Upkeep:
     def __init__(self, service: Service, keep: timedelta | None) -> None:
         self._service, self._keep = service, keep
         self._tried: dict[str, Job] = {}
-        self._left: set[str] = set()  # runs that this process cannot resume
+        self._left: set[str] = set()  # runs that this process cannot, or need not, resume
 
     async def forever(self) -> None:
         prune_at = time.monotonic()
@@ -52,8 +53,10 @@ class Upkeep:
     async def _resume(self, info: RunInfo) -> None:
         try:
             run = await control.get_run(info.id)
+            if isinstance(run.records[-1], Handed) and await control.workers_of(run):  # it is in the workers' queue
+                self._left.add(info.id)
             # A request may have taken it up, or finished it, since it was listed.
-            if run.status == info.status and info.id not in self._service.jobs and not self._service.draining:
+            elif run.status == info.status and info.id not in self._service.jobs and not self._service.draining:
                 self._tried[info.id] = self._service.take_up(info, run)
         except (RunConflict, RunNotFound, StoreError) as error:
             log.warning("Run %s is left as it is: %s", info.id, error)
