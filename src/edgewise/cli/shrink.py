@@ -24,7 +24,7 @@ def shrink(
     force: Annotated[bool, typer.Option("--force", help="Let --out replace a file that has been edited.")] = False,
     read: Annotated[Tools, typer.Option(metavar="TOOL", help="This tool only reads. Repeat for more.")] = None,
     write: Annotated[Tools, typer.Option(metavar="TOOL", help="Code must not call this tool.")] = None,
-    reads_per_turn: Annotated[float, typer.Option(help="How many extra reads a saved model call is worth.")] = 1.0,
+    reads_per_turn: Annotated[float, typer.Option(help="How many extra reads a saved model call is worth.")] = 2.0,
     count: Annotated[Path | None, typer.Option(metavar="FILE.py", help="Execute and count this file instead.")] = None,
     flow: Annotated[str | None, typer.Option(help="Only this flow's runs in the journal.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only the agent with this name.")] = None,
@@ -81,7 +81,7 @@ def _print_summary(report: "Report") -> None:
     extra = f"{report.extra_reads:,} of the {report.reads:,} that code makes"
     extra += f", and about {report.follow_on_reads:,} that would follow from them" * bool(report.follow_on_reads)
     rows = {
-        "Predictable decisions": f"{_share(report.predictable, calls)}; always the commonest choice gets {baseline:.1%}",
+        "Predictable decisions": f"{_share(report.predictable, calls)}; the commonest choice is {baseline:.1%}",
         "Runs on a known path": f"{_share(report.runs_on_known_paths, report.test_runs)}; {report.known_paths:,} known",
         "Model calls saved": _share(report.model_calls_saved, calls),
         "Extra reads": extra,

@@ -26,7 +26,7 @@ async def shrink(
     *,
     reads: Collection[str] = (),
     writes: Collection[str] = (),
-    reads_per_turn: float = 1.0,
+    reads_per_turn: float = 2.0,
     flow: str | None = None,
     agent: str | None = None,
     limit: int = 10_000,
@@ -56,9 +56,8 @@ async def shrink(
         raise UsageError(" ".join([problem, *notes, "Record more runs, or name a second file with --test."]))
     cases = {run.case for run in train}
     if shared := cases & {run.case for run in held_out}:
-        notes.append(
-            f"{len(shared)} held-out cases have the name of one that was learned from. If they are the same cases, the saving is overstated."
-        )
+        alike = f"{len(shared)} held-out cases are named as cases that were learned from."
+        notes.append(f"{alike} If they are the same ones, the saving is overstated.")
     if len(cases) < FEW_CASES:
         notes.append(f"Only {len(cases)} cases were learned from, so record more before you trust the verdict.")
     report = analyse(train, held_out, recording.effects, reads, writes, reads_per_turn, code)

@@ -37,14 +37,18 @@ def candidates(runs: Sequence[Run], reads: Collection[str], least: int) -> list[
 
     alike: dict[tuple[Signature, tuple[tuple[Origin, ...], ...], str], set[str]] = {}
     for case, signature, origins, previous in observed:
-        narrowed = tuple(tuple(o for o in kept.get((signature, i), ()) if o in each) for i, each in enumerate(origins))
+        narrowed = tuple(tuple(o for o in kept.get((signature, i), ()) if o in some) for i, some in enumerate(origins))
         alike.setdefault((signature, narrowed, previous), set()).add(case)
     found: dict[Lookup, set[str]] = {}
     for ((tool, names), narrowed, previous), these in alike.items():
         for choice in islice(_choices(narrowed), 512):
             args = tuple(zip(names, choice, strict=True))
             found.setdefault(Lookup(tool, args), set()).update(these)
-            if previous and not any(origin.source and origin.source.tool for origin in choice):
+            # It may be right only after a certain call, or only once the model has itself begun on a list.
+            sources = [origin.source for origin in choice if origin.source and origin.source.tool]
+            if previous and (
+                not sources or (previous == tool and all(s.kind != "call" and s.tool != tool for s in sources))
+            ):
                 found.setdefault(Lookup(tool, args, Source("call", previous)), set()).update(these)
 
     ranked = [lookup for lookup in found if len(found[lookup]) >= least and len(lookup.sources) <= 3]
@@ -67,8 +71,8 @@ def _best(options: dict[Origin, set[str]], least: int, cases: int) -> list[Origi
 
 def _choices(options: Sequence[Sequence[Origin]]) -> Iterator[tuple[Origin, ...]]:
     """One origin for each argument. Those that all share a loop come first, as there are few of them."""
-    for source in dict.fromkeys(origin.source for each in options for origin in each):
-        yield from islice(product(*([o for o in each if o.source in (source, None)] for each in options)), 8)
+    for source in dict.fromkeys(origin.source for some in options for origin in some):
+        yield from islice(product(*([o for o in some if o.source in (source, None)] for some in options)), 8)
     yield from (choice for choice in islice(product(*options), 4096) if len(set(choice)) == len(choice))
 
 

@@ -4,35 +4,26 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from edgewise.evals.shrink import plan
 from edgewise.evals.shrink.candidates import candidates
-from edgewise.evals.shrink.conditions import facts
-from edgewise.evals.shrink.plan import Lookup, literal, pattern_code
+from edgewise.evals.shrink.firings import Firing, firings_of, unsaid
+from edgewise.evals.shrink.plan import Lookup
 from edgewise.evals.shrink.replay import World, replay
-from edgewise.evals.shrink.runs import Run, is_lookup, tokens_of
-from edgewise.prefetch import Call, Key, Seen, is_whole, key_of
+from edgewise.evals.shrink.runs import Run
+from edgewise.prefetch import Key
 
 MAX_LOOKUPS = 24
+MAX_GUARDS = 2
 CAPS = (20, 10, 5, 3, 2, 1)
-# In standard errors, over cases. A condition is the best of many, so it must clear a higher bar.
-SURE_OF_LOOKUP, SURE_OF_GUARD = 1.5, 2.0
-
-
-class Firing(Struct):
-    """A read that a lookup would have made. `worth` is in turns: a share of one if the agent wanted it, else a cost."""
-
-    case: str
-    read: tuple[int, Key]
-    worth: float
-    index: int
-    holds: tuple[Sequence[str], ...]
+# In standard errors, over cases. A fact about a result is the best of very many, so it must clear a high bar.
+SURE, QUITE_SURE, VERY_SURE = 0.7, 1.5, 2.5
 
 
 def choose(runs: Sequence[Run], world: World, reads_per_turn: float) -> list[Lookup]:
     least = 2 if len({run.case for run in runs}) < 10 else 3
-    options = _firings(candidates(runs, world.reads, least), runs, world, reads_per_turn)
+    options = firings_of(candidates(runs, world.reads, least), runs, world, reads_per_turn)
     made: set[tuple[int, Key]] = set()
     chosen: list[Lookup] = []
     # A lookup's worth mostly falls as others are chosen, so only the leader is worked out again.
@@ -52,74 +43,13 @@ def choose(runs: Sequence[Run], world: World, reads_per_turn: float) -> list[Loo
     return _in_order(_pruned(chosen, runs, world, reads_per_turn))
 
 
-def _firings(
-    lookups: list[Lookup], runs: Sequence[Run], world: World, reads_per_turn: float
-) -> dict[Lookup, list[Firing]]:
-    """Run each lookup alone along the recorded runs."""
-    found: dict[Lookup, list[Firing]] = {lookup: [] for lookup in lookups}
-    probes = [(lookup, plan.probe(lookup), list(lookup.variables.values()), found[lookup]) for lookup in lookups]
-    woken: defaultdict[str | None, list[int]] = defaultdict(list)  # by a tool, or by the user
-    for number, lookup in enumerate(lookups):
-        for tool in {source.tool or None for source in lookup.sources} or {None}:
-            woken[tool].append(number)
-    tools = sorted({call.name for run in runs for call in run.calls})
-    said = {pattern_code(s): s for lookup in lookups for s in lookup.sources if s.kind == "said" and not s.after}
-    for number, run in enumerate(runs):
-        seen, wanted, writes, awake = Seen(), world.wanted(run), 0, set(woken[None])
-        fired: set[tuple[int, Key]] = set()
-        known: dict[tuple[str, int], list[str]] = {}
-        context, left = run.setup_tokens + sum(step.tokens for step in run.steps) / 2 + 1, len(run.turns)
-        for index, step in enumerate(run.steps):
-            if step.text is not None:
-                seen.add(step.text)
-                awake.update(woken[None])
-                continue
-            if index >= run.past:
-                absent = [f"not seen.calls({literal(tool)})" for tool in tools if not seen.calls(tool)]
-                absent += [f"not seen.said({code})" for code, source in said.items() if not seen.said(source.pattern)]
-                for which in sorted(awake):
-                    lookup, probe, names, firings = probes[which]
-                    for args, depth, values in probe(seen):
-                        if (
-                            not is_whole(args)
-                            or (key := key_of(lookup.tool, args)) in seen.made
-                            or (which, key) in fired
-                        ):
-                            continue
-                        fired.add((which, key))
-                        if (want := wanted.get(key)) and world.serves(want, writes):
-                            turn = run.steps[want.step]
-                            worth = is_lookup(turn, world.reads) / len(turn.calls)
-                        else:
-                            likely = world.likely(key)
-                            worth = -max(1 / reads_per_turn, (tokens_of(likely) if likely else 0) * left / context)
-                        holds = [_facts(name, value, known) for name, value in zip(names, values, strict=True)]
-                        firings.append(Firing(run.case, (number, key), worth, depth, (absent, *holds)))
-                awake, left = set(), left - 1
-            for call in step.calls:
-                seen.add(call)
-                writes += call.name not in world.reads
-                awake.update(woken[call.name])
-    return found
-
-
-def _facts(name: str, value: object, known: dict[tuple[str, int], list[str]]) -> Sequence[str]:
-    if not isinstance(value, Call | dict):
-        return ()
-    if (name, id(value)) not in known:  # the run keeps the value alive
-        known[name, id(value)] = (
-            facts(f"{name}.result", value.result) if isinstance(value, Call) else facts(name, value)
-        )
-    return known[name, id(value)]
-
-
 def _fit(lookup: Lookup, firings: list[Firing], least: int) -> tuple[Lookup, list[Firing]] | None:
-    """The lookup with the conditions and the cap that pay, and the reads that it then makes. None if it does not pay."""
+    """The lookup with the conditions and the cap that pay, and the reads that it then makes, if it pays at all."""
     if _hit_cases(firings) < least:
         return None
-    for _ in range(3):
+    for _ in range(MAX_GUARDS + 1):
         narrower = [(structs.replace(lookup, most=cap), [f for f in firings if f.index < cap]) for cap in CAPS]
-        if len(lookup.guards) < 2:
+        if len(lookup.guards) < MAX_GUARDS:
             for guard in _best_guards(firings):
                 kept = [firing for firing in firings if any(guard in holds for holds in firing.holds)]
                 narrower.append((structs.replace(lookup, guards=(*lookup.guards, guard)), kept))
@@ -127,17 +57,31 @@ def _fit(lookup: Lookup, firings: list[Firing], least: int) -> tuple[Lookup, lis
         for option, kept in narrower:
             still = set(map(id, kept))
             dropped = [firing for firing in firings if id(firing) not in still]
-            if _hit_cases(kept) >= least and _sureness(dropped) <= -SURE_OF_GUARD:
+            needed = _bar(lookup, option)
+            if (
+                _hit_cases(kept) >= least
+                and -_sureness(dropped) >= needed
+                and _sureness(kept) >= min(needed, QUITE_SURE)
+            ):
                 lookup, firings = option, kept
                 break
         else:
             break
-    bar = SURE_OF_GUARD if lookup.guards else SURE_OF_LOOKUP
-    if _sureness(firings) < min(bar, math.sqrt(least) - 0.05 if least < 3 else bar):
+    if _sureness(firings) < SURE:
         return None
     # A cap that never cut anything still stands guard against a longer list than any that was seen.
     widest = max(firing.index for firing in firings) + 1
-    return structs.replace(lookup, most=min(lookup.most, *(c for c in CAPS if c >= min(20, 2 * widest)))), firings
+    return structs.replace(
+        lookup, most=min(lookup.most, *(c for c in CAPS if c >= min(20, max(5, 2 * widest))))
+    ), firings
+
+
+def _bar(lookup: Lookup, narrower: Lookup) -> float:
+    """How sure it must be that the reads which `narrower` drops are a loss."""
+    added = "".join(narrower.guards[len(lookup.guards) :])
+    if added.startswith("not seen.said"):
+        return SURE
+    return QUITE_SURE if not added or added.startswith("not seen.calls") else VERY_SURE
 
 
 def _best_guards(firings: list[Firing]) -> list[str]:
@@ -149,7 +93,7 @@ def _best_guards(firings: list[Firing]) -> list[str]:
     for holds, total in groups.values():
         for guard in holds:
             worth[guard] += total
-    return sorted(worth, key=lambda guard: -round(worth[guard], 6))[:3]
+    return sorted(worth, key=lambda guard: -round(worth[guard], 6))[:8]
 
 
 def _worth(firings: Iterable[Firing]) -> float:
@@ -182,10 +126,14 @@ def _pruned(lookups: list[Lookup], runs: Sequence[Run], world: World, reads_per_
         return tally.saved - max((tally.extra + tally.follow_on) / reads_per_turn, in_turns)
 
     best = worth(lookups)
-    for lookup in lookups[::-1]:
-        rest = [other for other in lookups if other is not lookup]
-        if (without := worth(rest)) >= best:
-            lookups, best = rest, without
+    named = dict.fromkeys(guard for lookup in lookups for source in lookup.sources if (guard := unsaid(source)))
+    for index in reversed(range(len(lookups))):
+        lookup, before, after = lookups[index], lookups[:index], lookups[index + 1 :]
+        guards = [g for g in named if g not in (*lookup.guards, *map(unsaid, lookup.sources))][:3]
+        narrower = [[structs.replace(lookup, guards=(*lookup.guards, guard))] for guard in guards]
+        for option in [[], *narrower]:
+            if (value := worth(tried := [*before, *option, *after])) >= best + 0.5 * len(option):
+                lookups, best = tried, value
     return lookups if best > 0 else []
 
 

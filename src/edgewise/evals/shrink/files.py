@@ -2,8 +2,13 @@
 
 import hashlib
 import tokenize
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from edgewise.evals.shrink import plan
+from edgewise.prefetch import Prefetch, Read, Seen
 from edgewise.types.errors import UsageError
 
 _SEAL = "\n# While this checksum fits the text above, `edgewise shrink --out` may replace the file: "
@@ -19,6 +24,30 @@ def read(path: Path) -> str:
             return file.read()
     except (OSError, SyntaxError, UnicodeError) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def load_edited(code: str) -> Prefetch:
+    """A user's function, whose faults are reported by line."""
+    with _blamed():
+        function = plan.load(code)
+
+    def prefetch(seen: Seen) -> list[Read]:
+        with _blamed():
+            return list(function(seen))
+
+    return prefetch
+
+
+@contextmanager
+def _blamed() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == plan.FILE]
+        where = f" at line {lines[-1]}" if lines else ""
+        raise UsageError(f"The prefetch file failed{where}: {type(error).__name__}: {error}") from error
 
 
 def check_replaceable(path: Path) -> None:

@@ -12,7 +12,7 @@ from edgewise.evals.traces import parsed
 from edgewise.journal import records as r
 from edgewise.journal.history import enclosing
 from edgewise.journal.store import RunFilter, Store
-from edgewise.journal.transcript import PREFETCH, transcript
+from edgewise.journal.transcript import PREFETCH, position_of, transcript
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Message
 
@@ -72,10 +72,9 @@ def _add(recording: Recording, records: Sequence[r.Record], key: str, config: r.
     nesting = {outer for record in records if isinstance(record, r.Opened) for outer in enclosing(record.key)}
     offered = _offered_names(own)
     for record in own:
-        if isinstance(record, r.Began | r.Asked | r.Returned | r.Failed) and (name := offered.get(record.key)):
-            if effect := _effect(record, record.key in nesting):
-                known = recording.effects.get(name)
-                recording.effects[name] = effect if known is None or known.read else known
+        if (name := offered.get(record.key)) and (effect := _effect(record, record.key in nesting)):
+            known = recording.effects.get(name)
+            recording.effects[name] = effect if known is None or known.read else known
 
 
 def _offered_names(own: Sequence[r.Record]) -> dict[str, str]:
@@ -83,20 +82,21 @@ def _offered_names(own: Sequence[r.Record]) -> dict[str, str]:
     names = {}
     for record in own:
         if isinstance(record, r.Replied):
-            scope, dot, position = record.key.rpartition(".")
-            for index, call in enumerate(record.message.calls, int(position.rstrip("'")) + 1):
+            scope, dot, _ = record.key.rpartition(".")
+            for index, call in enumerate(record.message.calls, position_of(record.key) + 1):
                 names[f"{scope}{dot}{index}"] = call.name
     return names
 
 
-def _effect(record: r.Began | r.Asked | r.Returned | r.Failed, nests: bool) -> Effect | None:
+def _effect(record: r.Record, nests: bool) -> Effect | None:
     if isinstance(record, r.Began):
         return Effect(False, "declared a write")
     if isinstance(record, r.Asked):
         return Effect(False, "subject to approval")
     if nests:
         return Effect(False, "a flow or an agent, or calls one")
-    return Effect(True, "declared a read") if isinstance(record, r.Returned) or record.ran else None
+    ran = isinstance(record, r.Returned) or (isinstance(record, r.Failed) and record.ran)
+    return Effect(True, "declared a read") if ran else None
 
 
 def _steps(messages: Sequence[Message]) -> list[Step]:

@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import groupby, pairwise
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import groupby, islice, pairwise
 
 from msgspec import Struct
 
-from edgewise.evals.shrink.conditions import facts
+from edgewise.evals.shrink.candidates import MAX_LEAVES, leaves
+from edgewise.evals.shrink.conditions import Facts
 from edgewise.evals.shrink.runs import Run, Step
 from edgewise.prefetch import Call
 
@@ -23,45 +24,64 @@ class Decision(Struct):
     choice: Choice
     before: tuple[Choice, ...]
     last: Call | None
+    by_code: bool
 
 
-def _choice(step: Step) -> Choice:
+def choice_of(step: Step) -> Choice:
     return USER if step.text is not None else tuple(sorted({call.name for call in step.calls}))
 
 
 def path_of(run: Run) -> tuple[Choice, ...]:
     """The run's choices in order. A repeat counts once, so a loop is one path however often it goes round."""
-    return tuple(choice for choice, _ in groupby(map(_choice, run.turns)))
+    return tuple(choice for choice, _ in groupby(map(choice_of, run.turns)))
 
 
-def decisions(run: Run, by_code: set[int]) -> list[Decision]:
-    """Each model call, but for the repeats in a fan-out that code makes."""
+def decisions(run: Run, by_code: Collection[int]) -> list[Decision]:
+    """Each model call, but for the repeats of a fan-out: those that code makes, and those that walk a whole list."""
     found, before, last = [], list[Choice](), None
-    for index, step in enumerate(run.steps):
-        choice = _choice(step)
-        repeat = before[-1:] == [choice]
-        if step.text is None and index >= run.past and not (repeat and index in by_code):
-            found.append(Decision(choice, tuple(before[-MEMORY:]), last))
-        before += [] if repeat else [choice]
-        last = step.calls[-1] if step.calls else None
+    for choice, group in groupby(enumerate(run.steps), lambda pair: choice_of(pair[1])):
+        indexes = [index for index, _ in group]
+        repeats = [index for index in indexes[1:] if index not in by_code]
+        if repeats and _walks_a_list(run, indexes):
+            repeats = []
+        for index in [indexes[0], *repeats]:
+            if choice != USER and index >= run.past:
+                found.append(Decision(choice, tuple(before[-MEMORY:]), last, index in by_code))
+            before.append(choice)
+            last = _last_call(run.steps[index])
+        last = _last_call(run.steps[indexes[-1]])
     return found
+
+
+def _last_call(step: Step) -> Call | None:
+    return step.calls[-1] if step.calls else None
+
+
+def _walks_a_list(run: Run, indexes: list[int]) -> bool:
+    calls = [call for index in indexes for call in run.steps[index].calls]
+    columns = [[call.args.get(name) for call in calls] for name in (calls[0].args if calls else ())]
+    for earlier in (call for step in run.steps[max(0, indexes[0] - MEMORY) : indexes[0]] for call in step.calls):
+        lists = defaultdict(list)
+        for path, value, is_key in islice(leaves(earlier.result), MAX_LEAVES if columns else 0):
+            lists[path, is_key].append(value)
+        if any(column in lists.values() for column in columns):
+            return True
+    return False
 
 
 class Predictor:
     """The usual choice after the same steps. Where one fact about the latest result decides it, that fact is used."""
 
-    def __init__(self, seen: Iterable[Decision]) -> None:
+    def __init__(self, seen: Iterable[Decision], facts: Facts) -> None:
         groups: defaultdict[tuple[Choice, ...], list[Decision]] = defaultdict(list)
         for decision in seen:
             for start in range(len(decision.before) + 1):
                 groups[decision.before[start:]].append(decision)
-        self._known: dict[int, set[str]] = {}
+        self._about = facts.about
         self._table = {before: self._branch(group) for before, group in groups.items() if len(group) > 1 or not before}
 
-    def _facts(self, call: Call | None) -> set[str]:
-        if call and id(call) not in self._known:
-            self._known[id(call)] = {"ok", *facts("result", call.result)} if call.ok else set()
-        return self._known[id(call)] if call else set()
+    def _facts(self, call: Call | None) -> Sequence[str]:
+        return ["ok", *self._about("call", call)] if call and call.ok else ()
 
     def _branch(self, group: list[Decision]) -> tuple[str, Choice, Choice]:
         """A fact, the choice if it holds, and the choice if not."""
@@ -90,11 +110,11 @@ class Predictor:
 
 def is_ordered(runs: Sequence[Run]) -> bool:
     """Whether each tool call says more about the next than it would if each run's calls were shuffled."""
-    orders = [order for run in runs if (order := [_choice(step) for step in run.turns if step.calls])]
+    orders = [order for run in runs if (order := [choice_of(step) for step in run.turns if step.calls])]
     if 5 * sum(len(set(order)) > 1 for order in orders) <= len(orders):
         return True  # there is hardly any order to get wrong
     total, observed, rng = sum(map(len, orders)), _regularity(orders), random.Random(0)
-    if observed == total:
+    if observed == total or len({tuple(choice for choice, _ in groupby(order)) for order in orders}) == 1:
         return True
     chance = sorted(_regularity(rng.sample(order, len(order)) for order in orders) for _ in range(SHUFFLES))
     usual = chance[SHUFFLES // 2]

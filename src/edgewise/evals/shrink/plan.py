@@ -12,7 +12,9 @@ from msgspec import Struct
 
 from edgewise import prefetch as helpers
 from edgewise.prefetch import Prefetch
+from edgewise.types.errors import UsageError
 
+FILE = "<prefetch>"
 Path = tuple[str | EllipsisType, ...]
 
 
@@ -25,7 +27,8 @@ class Source(Struct, frozen=True):
 
     kind: Literal["message", "said", "call", "each", "keys", "words"]
     tool: str = ""
-    path: Path = ()
+    path: FILE = "<prefetch>"
+Path = ()
     pattern: str = ""
     after: str = ""
 
@@ -37,7 +40,8 @@ class Origin(Struct, frozen=True):
     """
 
     source: Source | None
-    path: Path = ()
+    path: FILE = "<prefetch>"
+Path = ()
     part: str | int = ""
     cast: Literal["", "as_int", "as_text"] = ""
     constant: str = ""  # as Python
@@ -66,6 +70,7 @@ class Lookup(Struct, frozen=True):
         names: dict[Source, str] = {}
         for source in self.sources:
             base = {"message": "text", "said": "word", "words": "word", "call": "call"}.get(source.kind, "item")
+            base = "last" if source == self.trigger else base
             taken = sum(name.startswith(base) for name in names.values())
             names[source] = f"{base}{taken + 1}" if taken else base
         return names
@@ -96,7 +101,7 @@ def _iterable(source: Source, names: dict[Source, str]) -> str:
             return f"seen.said({pattern_code(source)})"
         case "call":
             # Beside another loop, only the latest call counts, or the pairs would multiply.
-            alone = all(other.tool == source.tool for other in names)
+            alone = names[source] != "last" and all(o.tool == source.tool or name == "last" for o, name in names.items())
             return f"seen.calls({literal(source.tool)}){'' if alone else '[-1:]'}"
     call = names[Source("call", source.tool)]
     if source.kind == "words":
@@ -131,6 +136,8 @@ def _lines(lookup: Lookup) -> Iterator[str]:
     if lookup.note:
         yield f"{indent}# {lookup.note}"
     blocks = [f"for {name} in {_iterable(s, names)}{f'[:{lookup.most}]' * _is_capped(s)}:" for s, name in names.items()]
+    if lookup.trigger and not any(_depth(guard, names) == 1 for guard in lookup.guards):
+        blocks[0] = f"if seen.calls({literal(lookup.trigger.tool)}):"
     # Each condition stands just inside the last loop that it needs.
     for depth in range(len(names), -1, -1):
         if guards := [guard for guard in lookup.guards if _depth(guard, names) == depth]:
@@ -154,7 +161,7 @@ def module(lookups: Sequence[Lookup]) -> str:
     """The file that a user puts into their agent."""
     body = "\n\n".join("\n".join(_lines(lookup)) for lookup in lookups) or "    yield from ()"
     function = f"def prefetch(seen: Seen) -> Iterator[Read]:\n{body}\n"
-    used = _names_in(compile(function, "<prefetch>", "exec"))
+    used = _names_in(compile(function, FILE, "exec"))
     imports = ", ".join(name for name in helpers.__all__ if name in used)
     return f'''"""Reads that code makes ahead of the model. Written by `edgewise shrink`, and yours to edit.
 
@@ -174,9 +181,11 @@ def _names_in(code: Any) -> set[str]:
     return {*code.co_names}.union(*(_names_in(inner) for inner in code.co_consts if hasattr(inner, "co_names")))
 
 
-def load(code: str, filename: str = "<prefetch>") -> Prefetch:
+def load(code: str) -> Prefetch:
     namespace: dict[str, Any] = {"__name__": "prefetch"}
-    exec(compile(code, filename, "exec"), namespace)
+    exec(compile(code, FILE, "exec"), namespace)
+    if not callable(namespace.get("prefetch")):
+        raise UsageError("The file has no function called prefetch.")
     function: Prefetch = namespace["prefetch"]
     return function
 

@@ -6,8 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from edgewise.evals.shrink import paths, plan
+from edgewise.evals.shrink import files, paths, plan
 from edgewise.evals.shrink.choose import choose
+from edgewise.evals.shrink.conditions import Facts
 from edgewise.evals.shrink.effects import Effect, infer
 from edgewise.evals.shrink.orderings import Ordering, orderings
 from edgewise.evals.shrink.replay import Tally, World, replay
@@ -82,17 +83,16 @@ def analyse(
     learned_world = World(some, readable)
     ordered = paths.is_ordered(some)
     lookups = choose(some, learned_world, reads_per_turn) if ordered and given is None else []
-    code = given or plan.module(lookups)
-    prefetch = plan.load(code)
+    code = plan.module(lookups) if given is None else given
+    prefetch = plan.load(code) if given is None else files.load_edited(given)
     tally = replay(prefetch, test, World([*some, *test], readable))
 
     by_code = replay(prefetch, some, learned_world).saved_steps
-    predictor = paths.Predictor(
-        d for run, saved in zip(some, by_code, strict=True) for d in paths.decisions(run, saved)
-    )
+    learned = [d for run, saved in zip(some, by_code, strict=True) for d in paths.decisions(run, saved)]
+    predictor = paths.Predictor(learned, Facts(some))
     decided = [d for run, saved in zip(test, tally.saved_steps, strict=True) for d in paths.decisions(run, saved)]
-    predictable = tally.model_calls - sum(predictor.guess(decision) != decision.choice for decision in decided)
-    choices = Counter(decision.choice for run in test for decision in paths.decisions(run, set()))
+    predictable = tally.model_calls - sum(not d.by_code and predictor.guess(d) != d.choice for d in decided)
+    choices = Counter(paths.choice_of(step) for run in test for step in run.turns)
     known = set(map(paths.path_of, train))
     taken = Counter(path for path in map(paths.path_of, test) if path in known)
 

@@ -1,0 +1,66 @@
+"""Record the billing agent, shrink it, put the generated code in, and compare the two builds on other orders.
+
+    python benchmarks/shrink_billing.py FOLDER [--model M]
+
+Everything is kept in FOLDER, and a second start takes up where the first stopped.
+"""
+
+import argparse
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+import billing
+
+ITEMS = ["Toaster", "Bookshelf", "Headphones", "Rug", "Monitor", "Backpack", "Blender"]
+QUESTIONS = [
+    "Why was I charged twice?",
+    "I see two payments on my card. Where is my money?",
+    "Has my duplicate charge been refunded?",
+]
+RECORDED, COMPARED = range(18), range(18, 30)
+
+
+def order_id(number: int) -> str:
+    return f"AB-{52000 + 137 * number}"
+
+
+def stock(number: int) -> None:
+    """An order that was charged twice. On even numbers the duplicate was refunded; on odd ones it is pending."""
+    order, total, day = order_id(number), f"${20 + 7 * number}.00", f"2026-04-{number + 1:02}"
+    first, second = f"ch_{500 + 2 * number}", f"ch_{501 + 2 * number}"
+    billing.sql("INSERT OR IGNORE INTO orders VALUES (?, ?, ?, 'shipped', '')", order, ITEMS[number % 7], total)
+    charge = "INSERT OR IGNORE INTO charges VALUES (?, ?, ?, ?, ?, ?)"
+    billing.sql(charge, first, order, total, "captured", f"{day} 10:14", "paid at checkout")
+    if number % 2:
+        billing.sql(charge, second, order, total, "pending", f"{day} 10:14", "checkout was submitted twice")
+    else:
+        billing.sql(charge, second, order, total, "captured", f"{day} 10:15", "automatic retry after a timeout")
+        refund = "INSERT OR IGNORE INTO refunds VALUES (?, ?, ?, 'sent to the bank', ?)"
+        billing.sql(refund, f"re_{50 + number}", second, total, f"{day} 16:00")
+
+
+async def record(model: str) -> None:
+    for number in RECORDED:
+        run = await billing.agent.using(id=f"recorded-{number}", model=model).run(
+            order_id(number), QUESTIONS[number % 3]
+        )
+        print(run.id, run.status, [step.name for step in run.trace if step.kind == "tool"], run.output, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
+    options = parser.parse_args()
+    folder = options.folder.resolve()
+    os.environ |= {"SHOP_DB": str(folder / "shop.db"), "EDGEWISE_STORE": str(folder / "recorded.db")}
+    for number in (*RECORDED, *COMPARED):
+        stock(number)
+    asyncio.run(record(options.model))
+
+
+if __name__ == "__main__":
+    main()
