@@ -60,7 +60,7 @@ class Analysis:
     ) -> Function:
         facts = self.program.labeller.facts(entry.steps)
         bill = self._bill(entry, pricing, runs, typical)
-        uncapped = (facts.cycle and not facts.cycle.capped) or facts.fan_out
+        uncapped = not facts.cycle.capped if facts.cycle else facts.fan_out
         return Function(
             entry.site.source.shown,
             entry.name,

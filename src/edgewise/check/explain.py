@@ -39,10 +39,10 @@ def reasons(facts: Facts, origins: dict[int, Site]) -> list[Line]:
     choice: Choice | None = facts.cycle.choice if facts.cycle else facts.choice
     if choice is None:
         found = [line(facts.ask, "calls a model, whose output is only data")]
-    elif facts.cycle and facts.cycle.site == choice.site == origins.get(max(choice.taint)):
+    elif facts.cycle and facts.cycle.site == choice.site == origins.get(max(choice.taint) & ~1):
         found = []
     else:
-        found = [line(origins.get(max(choice.taint), facts.ask), "calls a model")]
+        found = [line(origins.get(max(choice.taint) & ~1, facts.ask), "calls a model")]
         if not facts.cycle or choice.site != facts.cycle.site:
             found.append(line(choice.site, "its output picks what runs next"))
     if facts.cycle:

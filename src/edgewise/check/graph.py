@@ -21,6 +21,7 @@ from edgewise.check.steps import (
     Try,
     Turns,
     Unresolved,
+    written,
 )
 
 MAX_NODES = 120  # past this, a call is one box
@@ -136,7 +137,7 @@ class _Drawing:
         choice = (
             ends[0] if asked and len(ends) == 1 else self.node("choice", _condition(branch.site), branch.site, ends)[0]
         )
-        owner: Any = "model" if branch.taint else "code"
+        owner: Any = "model" if written(branch.taint) or (branch.picks and branch.taint) else "code"
         arms = zip(branch.titles, branch.arms, strict=True)
         return [end for title, arm in arms for end in self.block(arm, [Loose(choice.start, owner, title.strip("'"))])]
 

@@ -22,6 +22,7 @@ from edgewise.check.steps import (
     Try,
     Turns,
     Unresolved,
+    written,
 )
 
 Label = Literal["code", "chain", "router", "agent"]
@@ -110,6 +111,10 @@ def _later(first: Choice | None, second: Choice | None) -> Choice | None:
     return second if max(second.taint) > max(first.taint) else first
 
 
+def _own(choice: Choice | None) -> Choice | None:
+    return Choice(choice.site, taint) if choice and (taint := written(choice.taint)) else None
+
+
 def _since(choice: Choice | None, tick: int) -> Choice | None:
     return choice if choice and max(choice.taint) >= tick else None
 
@@ -140,7 +145,7 @@ class Labeller:
             for kind, way in whole.exits.items():
                 if kind != "recurse":
                     if part.acts:
-                        whole.choice = _later(whole.choice, way.choice)
+                        whole.choice = _later(whole.choice, _own(way.choice))
                     gate = gate.merged(Way(None, way.counter) if kind == "raise" else way)
             for kind, way in part.exits.items():
                 whole.add_exit(kind, way.merged(gate))
@@ -201,7 +206,7 @@ class Labeller:
             for kind, way in arm.exits.items():
                 facts.add_exit(kind, way.merged(here))
         if facts.acts or branch.picks:
-            facts.choice = _later(here.choice, facts.choice)
+            facts.choice = _later(here.choice if branch.picks else _own(here.choice), facts.choice)
         return facts
 
     def _try(self, step: Try) -> Facts:
@@ -229,17 +234,19 @@ class Labeller:
         test = Choice(loop.site, loop.taint) if loop.taint else None
         inside = ("recurse",) if loop.kind == "recursion" else ("break", "continue")
         for kind, way in body.exits.items():
-            if kind not in inside:
+            if kind == "recurse" and loop.kind == "rows" and not (test or way.choice):
+                facts.exits[kind] = Way(None, 1)  # it walks the code's own data, which ends
+            elif kind not in inside:
                 facts.exits[kind] = way.merged(Way(test)) if kind == "recurse" else way
         if body.acts and (loop.picks or loop.kind == "while"):
-            facts.choice = _later(facts.choice, test)
+            facts.choice = _later(facts.choice, _own(test))
         if body.ask is None:
             return facts
         if cycle := _cycle(loop, body, test):
             self.cycles[loop] = cycle
             facts.add_cycle(cycle)
             facts.choice = _later(facts.choice, cycle.choice)
-        elif test and loop.kind in ("rows", "range") and loop.most == UNKNOWN and not loop.capped:
+        elif _own(test) and loop.kind in ("rows", "range") and loop.most == UNKNOWN and not loop.capped:
             self.fan_outs.add(loop)
             facts.fan_out = loop.site
         return facts

@@ -99,7 +99,9 @@ def _typical(reading: int | None, writing: int | None, seen: Recorded | None) ->
 
 def _file_findings(analysis: Analysis) -> list[Finding]:
     program = analysis.program
-    found = [prompt_findings.unreadable(path, error) for path, error in program.unreadable.items()]
+    found = [
+        prompt_findings.unreadable(path, error) for path, error in program.unreadable.items() if path in program.checked
+    ]
     found += [each for site, prompt in program.prompts.items() for each in prompt_findings.of_agent(site, prompt)]
     return found + [each for path in analysis.prompt_files for each in prompt_findings.of_file(path)]
 

@@ -88,7 +88,7 @@ class Function(Struct, frozen=True):
     line: int
     kind: str  # "flow", "tool", "agent", "function" or "module"
     label: Label
-    bounded: bool  # every loop and fan-out that a model drives has a cap
+    bounded: bool  # an agent's loops have caps; for the other labels, their fan-outs do
     max_calls: int | None
     max_usd: float | None
     reasons: list[Line]

@@ -49,7 +49,15 @@ ENDPOINT = re.compile(
     r")$"
 )
 # Endings that other libraries share (Twilio has `messages.create`), so the arguments must name a model or messages.
-SHARED_ENDPOINT = re.compile(r"(?:^|\.)(?:(?<!threads\.)messages\.(?:create|stream|parse)|interactions\.create)$")
+SHARED_ENDPOINT = re.compile(
+    r"(?:^|\.)(?:(?<!threads\.)messages(?:\.with_\w+_response)?\.(?:create|stream|parse)|interactions\.create)$"
+)
+# A request that code makes by hand: the ends of the URLs, and the fields that mark its body.
+HTTP_SEND = re.compile(r"(?:^|\.)(?:post|request|stream|Request)$")
+HTTP_PATH = re.compile(
+    r"/(?:chat/completions|v1/(?:messages|responses|completions)|api/(?:chat|generate))\b|:generateContent"
+)
+HTTP_PROMPTS = words("messages prompt")
 # Calls whose whole input is in their arguments.
 STATELESS = re.compile(r"(?:completions|messages|responses)\.\w+$|^(?:ollama|litellm)\.|models\.generate_content")
 # Package -> the last names that are model calls in it.
@@ -153,6 +161,8 @@ LLM_NAME = re.compile(r"(?:^|_)(?:llm|gpt\d*|chatgpt|claude|gemini)(?:$|_)", re.
 BUILDER_NAME = re.compile(
     r"^_?(?:get|create|make|build|load|init\w*|setup|set|configure|format|parse|log)_(?!.*(?:response|answer|reply))"
 )
+CLIENT_NAME = re.compile(r"model|client|provider|backend|engine|(?:^|_)(?:lm|ai)$", re.IGNORECASE)
+PROMPT_NAME = re.compile(r"messages|prompt|history|conversation", re.IGNORECASE)
 MODEL_PART = re.compile(r"llm|model|chat", re.IGNORECASE)  # in `prompt | model`
 RUNNABLE_NAME = re.compile(r"model|chain|chat|runnable|grader|router|agent|planner|extractor", re.IGNORECASE)
 LLM_METHODS = (

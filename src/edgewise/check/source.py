@@ -7,8 +7,10 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from edgewise.check import sdks
 from edgewise.types.errors import UsageError
 
 MAX_BYTES = 2_000_000
+MAX_NEIGHBOURS = 300  # files searched for the classes that fill in an abstract method
 SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 PROMPT_SUFFIXES = (".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl")
 ROOT_MARKERS = (".git", "pyproject.toml", "setup.py")
@@ -145,6 +148,7 @@ class Finder:
     """Says which file an import names. Installed packages are never read: the SDK tables stand in for them."""
 
     def __init__(self) -> None:
+        self._contents: dict[Path, dict[Path, str]] = {}
         self._roots: dict[Path, list[Path]] = {}
         self._found: dict[tuple[Path, str, int], Path | None] = {}
 
@@ -154,6 +158,14 @@ class Finder:
         if key not in self._found:
             self._found[key] = self._search(folder, name.split(".") if name else [], level)
         return self._found[key]
+
+    def mentioning(self, folder: Path, text: str) -> list[Path]:
+        if folder not in self._contents:
+            self._contents[folder] = {}
+            for path in islice(_python_files(folder), MAX_NEIGHBOURS):
+                with suppress(Unreadable):
+                    self._contents[folder][path] = _read(path, decode_source)
+        return [path for path, content in self._contents[folder].items() if text in content]
 
     def _search(self, folder: Path, parts: list[str], level: int) -> Path | None:
         if level:

@@ -12,11 +12,21 @@ from edgewise.check.source import Site
 
 # The model calls that a value came from. Each is the tick of the reader's clock at which it was read, so
 # "made inside this loop" is a comparison.
+# Ticks are even. The odd one after stands for what the world gave back when it was handed that call's output.
 Taint = frozenset[int]
 CLEAN: Taint = frozenset()
 UNKNOWN = math.inf  # a count or a size that the source does not state
 
 ExitKind = Literal["return", "break", "continue", "raise", "recurse"]
+
+
+def observed(taint: Taint) -> Taint:
+    return frozenset(tick | 1 for tick in taint)
+
+
+def written(taint: Taint) -> Taint:
+    """The part that a model wrote itself. A search that finds nothing for its query is no choice of the model's."""
+    return frozenset(tick for tick in taint if not tick & 1) if taint else taint
 
 
 class ModelName(NamedTuple):

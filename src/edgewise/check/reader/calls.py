@@ -161,19 +161,25 @@ def _method(f: Frame, ref: Ref, owner: Value, name: str, args: Args) -> Value:
         return library.call(f, callee, args, owner)
     found = objects.attribute(f, refer(ref), name)
     if isinstance(ref, Obj) and ref.cls:
-        if ref.generic and (candidates := _overriding(f, ref.cls, name)):
+        stub = ref.generic and _is_stub(ref.cls, name)
+        if stub and (candidates := _overriding(f, ref.cls, name)):
             return _implementations(f, candidates, name, args)
-        if objects.is_unknown(found):
+        if stub or objects.is_unknown(found):
             return library.call(f, Obj("opaque", f.program.tick(), written(args) or name, ref), args, owner)
     result = invoke(f, found, args)
     return result.tainted(owner.taint) if owner.grade != Grade.REPLY else result
 
 
+def _is_stub(cls: Class, name: str) -> bool:
+    found = definitions.member(definitions.lineage(cls), name)
+    return bool(found and found.refs) and all(
+        isinstance(ref, Function) and definitions.is_stub(ref) for ref in (found or ANY).refs
+    )
+
+
 def _overriding(f: Frame, cls: Class, name: str) -> list[Class]:
     """The classes that fill in a method that `cls` leaves empty."""
-    found = definitions.member(definitions.lineage(cls), name)
-    if not found or not all(isinstance(ref, Function) and definitions.is_stub(ref) for ref in found.refs):
-        return []
+    f.program.look_for(name, cls.frame.source.path.parent)
     protocol = any(base.path.endswith(".Protocol") for base in definitions.library_bases(cls))
     others = [other for other in f.program.classes_defining(name) if other is not cls]
     return [other for other in others if protocol or cls in definitions.lineage(other)]
@@ -201,6 +207,8 @@ def _implementations(f: Frame, classes: list[Class], name: str, args: Args) -> V
     result = _one_of(f, args, ANY, options, False)
     if len(f.program.origins) > asks:
         f.emit(Unresolved(f.site(args.node), written(args)))
+    else:
+        f.emit(Action(f.site(args.node), written(args), "helper", assumed=True, hidden=True))
     return result.blurred()
 
 

@@ -245,6 +245,8 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
         return truth(sides[0])
     if isinstance(op, ast.In | ast.NotIn) and sides[0].string and not f.own(sides[1].taint):
         return truth(objects.item(f, sides[1], sides[0])) if sides[1].refs else ANY
+    if isinstance(op, ast.In | ast.NotIn) and sides[1].objects and all(obj.kind == "dict" for obj in sides[1].objects):
+        sides[1] = Value().tainted(length_taint(sides[1]))  # its keys, and not its values
     value = f.derived(sides).copy()
     if value.taint and any(side.const in sdks.TOOL_REQUEST for side in sides):
         value.grade = Grade.REQUEST

@@ -67,6 +67,8 @@ def call(f: Frame, callee: Obj, args: Args) -> Value | None:
         return _run_handoffs(f, args.get("starting_agent", 0) or ANY, args)
     if known and (found := _framework(callee, root, name)):
         return _run_agent(f, found[0], found[1], args)
+    if sdks.HTTP_SEND.search(path) and (body := _request_body(args)):
+        return ask(f, callee, body)
     if (known and name in sdks.CALLS.get(root, ())) or _is_endpoint(callee, args):
         return _raw_call(f, callee, args)
     if name in sdks.CONFIGURE and (not known or sdks.is_sdk(root) or root == sdks.AGENTS_SDK):
@@ -88,6 +90,19 @@ def _is_endpoint(callee: Obj, args: Args) -> bool:
     return bool(sdks.ENDPOINT.search(callee.path))
 
 
+def _request_body(args: Args) -> Args | None:
+    """The fields of an HTTP request, if it goes to a model."""
+    for value in args.values:
+        for obj in value.objects:
+            dumped = [inner for each in obj.args.positional for inner in each.objects] if obj.args else []
+            for body in (obj, *dumped):
+                if body.kind == "dict" and "model" in body.fields and not sdks.HTTP_PROMPTS.isdisjoint(body.fields):
+                    return Args(args.node, named=dict(body.fields))
+    urls = [const for value in args.values[:2] for const in value.consts if isinstance(const, str)]
+    urls += [ast.unparse(part) for part in args.node.args[:2]] if isinstance(args.node, ast.Call) else []
+    return args if any(map(sdks.HTTP_PATH.search, urls)) else None
+
+
 def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
     """A call that only looks like a model's. It counts toward the label, and makes the bound unknown."""
     if callee.kind == "library" and f.program.is_known_library(callee.path):
@@ -100,6 +115,7 @@ def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
     likely = (
         ({"model", "messages"} <= args.named.keys() and not last.startswith(("count", "token", "log", "num")))
         or (name in sdks.LLM_METHODS and sdks.LLM_NAME.search(owner))
+        or (name in sdks.LLM_METHODS and sdks.CLIENT_NAME.search(owner) and _is_given_prompt(args))
         or (name in ("invoke", "ainvoke") and sdks.RUNNABLE_NAME.search(owner))
         or (name.startswith("send_message") and "chat" in owner.lower())
         or (sdks.LLM_NAME.search(last) and args.values and not sdks.BUILDER_NAME.search(last))
@@ -108,6 +124,11 @@ def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
         return None
     f.emit(Unresolved(f.site(args.node), written or callee.path))
     return ask(f, callee, args, guessed=True)
+
+
+def _is_given_prompt(args: Args) -> bool:
+    written = [dotted(part) for part in args.node.args] if isinstance(args.node, ast.Call) else []
+    return any(map(sdks.PROMPT_NAME.search, [*written, *args.named]))
 
 
 def ask(

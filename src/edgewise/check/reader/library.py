@@ -29,7 +29,7 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
-from edgewise.check.steps import CLEAN, UNKNOWN, Action, Loop, Unresolved
+from edgewise.check.steps import CLEAN, UNKNOWN, Action, Loop, Unresolved, observed
 
 TRANSCRIPT = re.compile(r"messages|history|steps|turns|trajectory|conversation|memory", re.IGNORECASE)
 
@@ -55,13 +55,14 @@ def call(f: Frame, callee: Obj, args: Args, owner: Value | None) -> Value:
     if (result := _callbacks(f, path, args)) is not None:
         return result
     given = f.derived([*args.values, *([owner] if owner else [])])
-    _note(f, callee, args, owner)
+    outside = _note(f, callee, args, owner)
     if path.startswith("builtins.") and path != "builtins.open":
         return given
     counter = 1 if names.CLOCK.match(path) else 0  # a deadline is a cap
     grade = given.grade if owner is None or given.grade != Grade.CHOSEN else Grade.DATA
     texts = join_all([*args.values, owner or NOTHING]).texts
-    return Value((made(f, callee, args),), (), True, given.taint, grade, counter=counter, texts=texts)
+    taint = observed(given.taint) if outside else given.taint
+    return Value((made(f, callee, args),), (), True, taint, grade, counter=counter, texts=texts)
 
 
 def made(f: Frame, callee: Obj, args: Args) -> Obj:
@@ -70,8 +71,8 @@ def made(f: Frame, callee: Obj, args: Args) -> Obj:
     return Obj(kind, f.program.tick(), callee.path, callee, args, site=f.site(args.node))
 
 
-def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> None:
-    """Emit a step for the call, unless it only computes or logs."""
+def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> bool:
+    """Emit a step for the call, unless it only computes or logs. True if its result comes from the outside world."""
     path, site, name = callee.path, f.site(args.node), calls.written(args) or callee.path
     root, last = path.partition(".")[0], path.rpartition(".")[2]
     taint, grade = f.output_in(args.values)
@@ -84,25 +85,33 @@ def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> None:
     if kind == "work" and not executes:
         if callee.kind != "library" and owner is None and not (last[:1].isupper() or names.LOGGING.search(name)):
             f.emit(Unresolved(site, name))
-            return
+            return False
         quiet = root in names.LOGGING_ROOTS or root in names.PURE_PACKAGES or names.LOGGING.search(name)
         on_output = owner is not None and f.own(owner.taint) and owner.grade != Grade.CHOSEN and not args.values
         if quiet or on_output or last[:1].isupper() or (known and last not in foreign.RUNS):
-            return
+            return False
         if names.HELPER.search(last):
             f.emit(Action(site, name, "helper", assumed=not known, hidden=True))
-            return
+            return False
     runs = taint if executes or grade == Grade.REQUEST else CLEAN
     f.emit(Action(site, name, kind, runs, assumed=kind == "work" and not known))
+    return kind == "io" or executes or not known
 
 
 def is_callable(value: Value) -> bool:
     return any(isinstance(ref, Function | Partial | Native) for ref in value.refs)
 
 
+def _is_library_function(path: str, value: Value, args: Args) -> bool:
+    """`input` in `asyncio.to_thread(input)`, or a client's method in the same place."""
+    if not path.endswith((".to_thread", ".run_in_executor", ".submit")) or not value.objects:
+        return False
+    return value is args.get("", int(path.endswith(".run_in_executor")))
+
+
 def _callbacks(f: Frame, path: str, args: Args) -> Value | None:
     """Read the functions that a library is handed."""
-    given = [value for value in args.values if is_callable(value)]
+    given = [value for value in args.values if is_callable(value) or _is_library_function(path, value, args)]
     if not given:
         return None
     last = path.rpartition(".")[2]

@@ -25,7 +25,20 @@ from edgewise.check.reader.values import (
     refer,
     size,
 )
-from edgewise.check.steps import UNKNOWN, Action, Ask, Block, Branch, Call, Policy, Scope, Try, Turns, Unresolved
+from edgewise.check.steps import (
+    UNKNOWN,
+    Action,
+    Ask,
+    Block,
+    Branch,
+    Call,
+    Policy,
+    Scope,
+    Try,
+    Turns,
+    Unresolved,
+    observed,
+)
 
 _VALUES = ("now", "random", "sleep")
 
@@ -162,6 +175,9 @@ def _tool(f: Frame, tool: Native, args: Args, ruled: bool = False) -> Value:
     result = _validated_call(f, tool.target, args)
     body = f.restore(outer)
     f.emit(Call(f.site(args.node), tool.name, body, True, policy(tool, ruled)))
+    if result.taint and f.program.labeller.facts(body).ask is None:
+        result = result.copy()
+        result.taint = observed(result.taint)
     return result
 
 

@@ -20,6 +20,7 @@ from edgewise.check.reader.values import (
     Partial,
     Ref,
     Value,
+    constant,
     join,
     join_all,
     length,
@@ -202,7 +203,7 @@ def members(f: Frame, value: Value) -> list[Value]:
     if value.const is None:
         return []
     inner = join_all([_contents(f, obj) for obj in value.objects]) if value.objects else ANY
-    return [refer(ref) for ref in inner.refs] + ([ANY] if inner.open or value.open else [])
+    return [*map(refer, inner.refs), *map(constant, inner.consts)] + ([ANY] if inner.open or value.open else [])
 
 
 def least_length(items: Value) -> float:

@@ -70,13 +70,14 @@ class Program:
         self._sources: dict[Path, Source] = {}
         self._modules: dict[Path, Frame] = {}
         self._summaries: dict[ast.AST, Summary] = {}
+        self._looked: set[tuple[Path, str]] = set()
         self._begun: set[ast.AST] = set()
         self._nesting = self._importing = self._clock = 0
         for path in paths:
             self.source(path)
 
     def tick(self) -> int:
-        self._clock += 1
+        self._clock += 2
         return self._clock
 
     def source(self, path: Path) -> Source | None:
@@ -122,6 +123,13 @@ class Program:
     def is_known_library(self, path: str) -> bool:
         root = path.partition(".")[0]
         return root in sys.stdlib_module_names or sdks.is_sdk(root)
+
+    def look_for(self, method: str, folder: Path) -> None:
+        """Parse the files under `folder` that define `method`, though nothing that was read imports them."""
+        if (folder, method) not in self._looked:
+            self._looked.add((folder, method))
+            for path in self.finder.mentioning(folder, f"def {method}("):
+                self.source(path)
 
     def classes_defining(self, method: str) -> Iterator[Class]:
         for path, name in list(self.classes.get(method, ())):
