@@ -27,8 +27,7 @@ class Source(Struct, frozen=True):
 
     kind: Literal["message", "said", "call", "each", "keys", "words"]
     tool: str = ""
-    path: FILE = "<prefetch>"
-Path = ()
+    path: Path = ()
     pattern: str = ""
     after: str = ""
 
@@ -40,8 +39,7 @@ class Origin(Struct, frozen=True):
     """
 
     source: Source | None
-    path: FILE = "<prefetch>"
-Path = ()
+    path: Path = ()
     part: str | int = ""
     cast: Literal["", "as_int", "as_text"] = ""
     constant: str = ""  # as Python
@@ -101,7 +99,9 @@ def _iterable(source: Source, names: dict[Source, str]) -> str:
             return f"seen.said({pattern_code(source)})"
         case "call":
             # Beside another loop, only the latest call counts, or the pairs would multiply.
-            alone = names[source] != "last" and all(o.tool == source.tool or name == "last" for o, name in names.items())
+            alone = names[source] != "last" and all(
+                o.tool == source.tool or name == "last" for o, name in names.items()
+            )
             return f"seen.calls({literal(source.tool)}){'' if alone else '[-1:]'}"
     call = names[Source("call", source.tool)]
     if source.kind == "words":
