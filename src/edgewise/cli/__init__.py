@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from edgewise.cli import batch, check, cluster, compare, eval, mcp, run, runs, serve, show, shrink, tracing
+from edgewise.cli import batch, check, cluster, compare, eval, mcp, run, runs, serve, show, shrink, tracing, ui
 from edgewise.cli.output import FAILED, WRONG_USE, report_error
 from edgewise.types.errors import EdgewiseError, UsageError
 
@@ -27,6 +27,7 @@ app.command()(eval.eval)
 app.command()(compare.compare)
 app.command()(shrink.shrink)
 app.command()(serve.serve)
+app.command()(ui.ui)
 app.command()(mcp.mcp)
 app.command()(cluster.worker)
 app.command()(cluster.cluster)

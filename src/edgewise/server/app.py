@@ -25,6 +25,7 @@ from edgewise.server.catalog import Catalog, Flows
 from edgewise.server.client import CALLER
 from edgewise.server.service import RETRY, Service
 from edgewise.server.statuses import OF_REQUESTS, Unfinished, json_response, on_error
+from edgewise.server.ui import Pages
 from edgewise.server.upkeep import Upkeep
 
 
@@ -90,6 +91,7 @@ class App(FastAPI):
         self.router.dependencies.append(Depends(identify))  # for every route from here on, the user's own included
         for router in (routes.router, chat.router, *routers, described, _pages):
             self.include_router(router)
+        self.mount("/ui", Pages(access, self.service.answer, self.service.catalog.flows))
         self.add_middleware(BodyLimit, limit=max_body)
         if access.origins:
             everything = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": ["Location", "Retry-After"]}

@@ -1,0 +1,147 @@
+"""Places a graph's nodes in layers from top to bottom, and routes its edges between them. Sizes are in pixels."""
+
+from collections import defaultdict
+from itertools import pairwise
+from statistics import fmean
+
+from msgspec import Struct, field
+
+from edgewise.check import Edge, Graph, Node
+
+HEIGHT, PITCH, GAP, MARGIN = 36, 96, 22, 20
+LETTER = 7.3  # the width of one, in the monospaced font of a node
+LONGEST_TITLE, LONGEST_LABEL = 34, 22
+SWEEPS = 6
+
+
+class Box(Struct, eq=False):
+    """A node, or with no `node` the place where an edge crosses a layer. `x` is its middle and `y` its top."""
+
+    node: Node | None
+    title: str
+    layer: int
+    width: float
+    x: float = 0
+    y: float = 0
+    above: list["Box"] = field(default_factory=list)
+    below: list["Box"] = field(default_factory=list)
+
+
+class Wire(Struct):
+    edge: Edge
+    path: str
+    label: str
+    x: float  # of the label
+    y: float
+
+
+class Drawing(Struct):
+    boxes: list[Box]
+    wires: list[Wire]
+    width: float
+    height: float
+
+
+def _short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def draw(graph: Graph) -> Drawing:
+    """Nodes come in the order of the source, so an edge to an earlier one is a loop, and is drawn upwards."""
+    order = {node.id: place for place, node in enumerate(graph.nodes)}
+    pairs = {edge: sorted((edge.start, edge.end), key=order.__getitem__) for edge in graph.edges}
+    boxes = _layered(graph, order, pairs)
+    layers: defaultdict[int, list[Box]] = defaultdict(list)
+    for box in boxes.values():
+        layers[box.layer].append(box)
+    chains = {}
+    for edge, (upper, lower) in pairs.items():
+        room = LETTER * len(_short(edge.title, LONGEST_LABEL))
+        between = range(boxes[upper].layer + 1, boxes[lower].layer)
+        crossings = [Box(None, "", layer, room if layer == between[0] else 0) for layer in between]
+        chains[edge] = chain = [boxes[upper], *crossings, boxes[lower]]
+        for crossing in crossings:
+            layers[crossing.layer].append(crossing)
+        for high, low in pairwise(chain if upper != lower else ()):
+            high.below.append(low)
+            low.above.append(high)
+    rows = [layers[layer] for layer in sorted(layers)]
+    _arrange(rows)
+    everything = [box for row in rows for box in row]
+    left = min(box.x - box.width / 2 for box in everything) - MARGIN * 2
+    for box in everything:
+        box.x, box.y = round(box.x - left, 1), MARGIN + box.layer * PITCH
+    width = max(box.x + box.width / 2 for box in everything) + MARGIN * 2
+    return Drawing(list(boxes.values()), _wires(chains), round(width), rows[-1][0].y + HEIGHT + MARGIN)
+
+
+def _layered(graph: Graph, order: dict[str, int], pairs: dict[Edge, list[str]]) -> dict[str, Box]:
+    after = defaultdict(list)
+    for upper, lower in pairs.values():
+        after[lower] += [upper] if upper != lower else []
+    for edge in graph.edges:
+        if order[edge.end] < order[edge.start]:  # what follows a loop goes below all of it
+            for out in graph.edges:
+                if out.start == edge.end and out.title in ("answer", "done") and order[out.end] > order[edge.start]:
+                    after[out.end].append(edge.start)
+    boxes: dict[str, Box] = {}
+    for node in graph.nodes:
+        layer = max((boxes[each].layer + 1 for each in after[node.id]), default=0)
+        title = _short(node.title, LONGEST_TITLE)
+        boxes[node.id] = Box(node, title, layer, round(max(len(title) * LETTER + 48, 84)))
+    return boxes
+
+
+def _arrange(rows: list[list[Box]]) -> None:
+    """Draw each box towards its neighbours, down and up the layers in turn."""
+    for row in rows:
+        _spread(row, [fmean(each.x for each in box.above) if box.above else 0 for box in row])
+    for sweep in range(SWEEPS):
+        for row in rows if sweep % 2 else reversed(rows):
+            near = [(box.above if sweep % 2 else box.below + box.above) or [box] for box in row]
+            _spread(row, [fmean(each.x for each in some) for some in near])
+
+
+def _spread(row: list[Box], wishes: list[float]) -> None:
+    """Put boxes as near their wishes as they can be without overlap, by merging those that collide into blocks."""
+    ranked = sorted(zip(wishes, row, strict=True), key=lambda each: round(each[0]))
+    row[:] = [box for _, box in ranked]
+    offsets, blocks = [0.0], list[list[float]]()
+    for one, other in pairwise(row):
+        offsets.append(offsets[-1] + (one.width + other.width) / 2 + GAP)
+    for (wish, _), offset in zip(ranked, offsets, strict=True):
+        blocks.append([wish - offset])
+        while len(blocks) > 1 and fmean(blocks[-2]) > fmean(blocks[-1]):
+            blocks[-2:] = [blocks[-2] + blocks[-1]]
+    starts = [start for block in blocks for start in [fmean(block)] * len(block)]
+    for box, start, offset in zip(row, starts, offsets, strict=True):
+        box.x = start + offset
+
+
+def _wires(chains: dict[Edge, list[Box]]) -> list[Wire]:
+    sides = defaultdict(list)
+    for edge, chain in chains.items():
+        sides[chain[0], "bottom"].append((chain[1].x, edge))
+        sides[chain[-1], "top"].append((chain[-2].x, edge))
+    ports = {}
+    for (box, side), ends in sides.items():
+        step = min(16, (box.width - 28) / len(ends))
+        for place, (_, edge) in enumerate(sorted(ends, key=lambda end: end[0])):
+            ports[edge, side] = box.x + step * (place - (len(ends) - 1) / 2)
+    wires = []
+    for edge, (first, *crossings, last) in chains.items():
+        label = _short(edge.title, LONGEST_LABEL)
+        if first is last:
+            x, y = first.x + first.width / 2, first.y
+            wires.append(Wire(edge, f"M{x} {y + 26}c36 14 36 -30 2 -16", label, x + 10, y - 8))
+            continue
+        points = [(ports[edge, "bottom"], first.y + HEIGHT + 1)]
+        points += [(box.x, box.y + down) for box in crossings for down in (0, HEIGHT)]
+        points.append((ports[edge, "top"], last.y - 1))
+        (x0, y0), (x1, y1) = points[:2]
+        at = (x1, y1 + HEIGHT / 2) if crossings else (x0 * 0.25 + x1 * 0.75, y0 * 0.4 + y1 * 0.6)
+        if first.node and first.node.id != edge.start:
+            points.reverse()
+        curves = (f"C{a:.1f} {(b + d) / 2} {c:.1f} {(b + d) / 2} {c:.1f} {d}" for (a, b), (c, d) in pairwise(points))
+        wires.append(Wire(edge, f"M{points[0][0]:.1f} {points[0][1]}{''.join(curves)}", label, *at))
+    return wires

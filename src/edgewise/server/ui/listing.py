@@ -1,0 +1,109 @@
+"""The run list: its filters, its rows, and a summary of each flow."""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from fastapi import HTTPException
+from msgspec import Struct
+
+from edgewise.journal import open_store
+from edgewise.journal import records as r
+from edgewise.journal.history import History
+from edgewise.journal.store import RunFilter, RunInfo
+from edgewise.journal.transcript import Opening
+from edgewise.server.access import Caller
+from edgewise.server.ui.charts import Spread, spread
+from edgewise.server.ui.detail import input_of
+from edgewise.server.ui.text import duration, money, preview
+from edgewise.types.trace import Status
+
+PAGE = 50
+SAMPLE = 200  # the latest runs of a flow, over which it is summarised
+FLOWS = 8  # summarised on the list
+RECOUNTED = 10  # running runs on a page whose spend is read from their records
+LARGEST_PREVIEWED = 64_000  # bytes of input
+STATUSES: tuple[Status, ...] = get_args(Status)
+HOUR = 3_600_000
+PERIODS = {
+    "1h": ("Last hour", HOUR),
+    "24h": ("Last 24 hours", 24 * HOUR),
+    "7d": ("Last 7 days", 7 * 24 * HOUR),
+    "30d": ("Last 30 days", 30 * 24 * HOUR),
+}
+
+
+class Summary(Struct):
+    name: str
+    runs: int
+    statuses: list[tuple[Status, int]]
+    spend: Spread | None
+    latency: Spread | None
+
+
+def filter_of(query: Mapping[str, str]) -> RunFilter:
+    status: Any = query.get("status") or None
+    if status not in (None, *STATUSES):
+        raise HTTPException(400, f"There is no status {status[:40]!r}. Use one of: {', '.join(STATUSES)}.")
+    since, until = _moment(query.get("since")), _moment(query.get("until"))
+    return RunFilter(
+        status=status, name=query.get("flow") or None, since=since, until=until, before=query.get("before")
+    )
+
+
+def _moment(text: str | None) -> int | None:
+    if not text:
+        return None
+    if text in PERIODS:
+        return r.now() - PERIODS[text][1]
+    try:
+        moment = datetime.fromisoformat(text)
+        return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+    except ValueError:
+        raise HTTPException(
+            400, f"A time is one of {', '.join(PERIODS)}, or as 2027-01-31T09:00, not {text[:40]!r}."
+        ) from None
+
+
+async def rows(caller: Caller, where: RunFilter, limit: int) -> list[tuple[RunInfo, str]]:
+    """Runs, each with the start of its input."""
+    store = open_store()
+    listed = await store.runs(caller.narrow(where), limit)
+    for info in [info for info in listed if info.status == "running"][:RECOUNTED]:
+        info.usage = History(await store.records(info.id)).usage
+    firsts = await store.first_records([info.id for info in listed], LARGEST_PREVIEWED)
+    return [(info, _preview(firsts.get(info.id))) for info in listed]
+
+
+def _preview(first: r.Record | None) -> str:
+    if not isinstance(first, r.Started):
+        return "(a large input)"
+    given = input_of(first)
+    return preview(" ".join(message.text for message in given.prompt) if isinstance(given, Opening) else given)
+
+
+async def summary(caller: Caller, name: str, where: RunFilter) -> Summary | None:
+    latest = await open_store().runs(caller.narrow(RunFilter(name=name, until=where.until)), SAMPLE)
+    # Asked of the store, `since` would have it search all of an idle flow's runs for later ones.
+    latest = [info for info in latest if info.created >= (where.since or 0)]
+    if not latest:
+        return None
+    counts, ended = (
+        Counter(info.status for info in latest),
+        [info for info in latest if info.status in ("done", "failed")],
+    )
+    spend = spread([info.usage.usd for info in ended if info.usage.usd is not None], money)
+    latency = spread([max(info.updated - info.created, 0) for info in ended], duration)
+    return Summary(name, len(latest), [(each, counts[each]) for each in STATUSES if counts[each]], spend, latency)
+
+
+async def flows(caller: Caller, where: RunFilter) -> tuple[list[str], list[Summary]]:
+    """The names to filter by, and the summaries of the flows that ran last."""
+    store, own = open_store(), caller.narrow(RunFilter())
+    if caller.is_admin:
+        names = await store.names()
+    else:
+        names = list(dict.fromkeys(info.name for info in await store.runs(own, SAMPLE * FLOWS)))
+    found = [await summary(caller, name, where) for name in ([where.name] if where.name else names[:FLOWS])]
+    return sorted(names), sorted(filter(None, found), key=lambda each: each.name)
