@@ -136,13 +136,18 @@ def alert(service: str, at: str) -> str:
 
 @ew.flow(limits=LIMITS)
 async def one_call(service: str, at: str) -> Diagnosis:
-    *callers, last = await gather_evidence(service, at)
-    facts = {
-        "services that only wait for the next one": [caller.service for caller in callers],
-        "where the errors end": last,
-        "runbooks": await search_runbook(" ".join(errors(last.logs))),
-    }
-    return await ew.ask([alert(service, at), facts], output=Diagnosis, instructions=TASK)
+    last = (await gather_evidence(service, at))[-1]
+    runbooks = await search_runbook(" ".join(errors(last.logs)))
+    facts = [
+        alert(service, at),
+        f"The errors lead to the service {last.service}. Its log:\n" + "\n".join(last.logs),
+        {"abnormal metrics": last.abnormal, "runbooks": runbooks},
+    ]
+
+    def is_logged(found: Diagnosis) -> str | None:
+        return None if found.change in last.logs else f"change must be one whole line of {last.service}'s log."
+
+    return await ew.ask(facts, output=Diagnosis, instructions=TASK, check=is_logged)
 
 
 # 3. A free agent: the method is only advice in its prompt.
@@ -211,6 +216,7 @@ ruled = ew.Agent(
             "Call search_runbook with words from the logs of the last failing service, not with the symptom.",
         ),
         ew.rules.cites("runbook", from_=search_runbook, field="id"),
+        ew.rules.cites("change", from_=query_logs),
     ],
 )
 

@@ -8,6 +8,7 @@ from edgewise.testing import ScriptedModel, call
 CHANGE = "13:58 INFO config reload: max_pool_size 20 -> 5"
 RIGHT = triage.Diagnosis(cause="The pool was cut.", service="payment", change=CHANGE, runbook="pool-exhaustion")
 TRAP = triage.Diagnosis(cause="payment is slow.", service="checkout", change="14:03", runbook="upstream-timeout")
+INVENTED = RIGHT.model_copy(update={"change": "13:43 pool size set to 5"})
 
 OWN_LOGS = call("query_logs", service="checkout", time_range="13:43-14:08")
 OWN_LOAD = [call("get_metrics", service="checkout", metric=metric) for metric in ("db_pool", "request_rate")]
@@ -42,11 +43,17 @@ async def test_pure_code_is_right_about_the_causes_it_foresees_and_no_others():
 
 async def test_one_call_is_shown_the_change_and_its_runbook_in_every_incident():
     for incident in [reference(), *map(generate, range(30))]:
-        run, model = await run_on(incident, triage.one_call, [RIGHT])
+        change = f"{incident.truth.at} INFO {CAUSES[incident.truth.runbook][0]}"
+        run, model = await run_on(incident, triage.one_call, [RIGHT.model_copy(update={"change": change})])
         prompt = model.requests[0].messages[0].text
         assert run.usage.calls == 1
-        assert f"{incident.truth.at} INFO {CAUSES[incident.truth.runbook][0]}" in prompt
+        assert change in prompt
         assert incident.truth.runbook in prompt
+
+
+async def test_one_call_has_an_invented_log_line_repaired():
+    run, _ = await run_on(reference(), triage.one_call, [INVENTED, RIGHT])
+    assert (run.output, run.usage.calls) == (RIGHT, 2)
 
 
 @pytest.mark.parametrize("build", [triage.free_agent, triage.ruled_agent])
@@ -87,6 +94,12 @@ async def test_a_sound_investigation_breaks_no_rule():
             "has not returned 'upstream-timeout'",
             [],
             id="cites an unopened runbook",
+        ),
+        pytest.param(
+            [OWN_LOGS, OWN_LOAD, PAYMENT_LOGS, BY_CAUSE, INVENTED],
+            "has not returned '13:43 pool size set to 5'",
+            [],
+            id="quotes a line that is in no log",
         ),
     ],
 )
