@@ -71,15 +71,15 @@ def _worst(flow: Function[..., Any], bill: Bill | None, rows: int, max_usd: floa
 async def _from_prompts(
     flow: Function[..., Any], inputs: Inputs, work: Worklist, rows: int, bill: Bill | None
 ) -> Figure:
-    costs = []
+    costs: list[float] = []
+    sampled = 0
     for item in islice(chain(work.items("new"), work.items("again")), 0, None, max(1, rows // SAMPLE)):
-        seen = await rehearse(flow, flow.parameters.parse(inputs.arguments(item.inputs)), item.run, [])
+        sampled += 1
+        seen = await rehearse(flow, inputs.arguments(item.inputs), item.run, [])
         if type(seen.error) is UsageError:  # such as no model being named, which the job would stop at too
             raise seen.error
         if seen.call is None:
-            if seen.output is None and seen.error is None:
-                return None, "a tool runs before the first call; run a few rows with --limit 20 to learn their cost"
-            costs.append(0.0)
+            costs += [0.0] * (seen.output is not None)  # else a tool or a person comes first, so it cannot be told
             continue
         scope, model, request = seen.call
         if model.price is None:
@@ -88,6 +88,8 @@ async def _from_prompts(
         is_choice = "enum" in (request.setup.output or {}).get("properties", {}).get("value", {})
         output = min(scope.output_tokens or defaults.OUTPUT_TOKENS, CHOICE_TOKENS if is_choice else ANSWER_TOKENS)
         costs.append(model.price.cost(Tokens(size // BYTES_A_TOKEN, output)))
+    if not any(costs) and len(costs) < sampled:
+        return None, "a tool runs before the first call; run a few rows with --limit 20 to learn their cost"
     calls = max(1, (bill and bill.least.calls) or 1)
     counted = "one call a row" if calls == 1 else f"{calls} calls a row like its first"
     return fmean(costs) * calls * rows, f"a guess: {counted}, at {BYTES_A_TOKEN} bytes a token, with no reasoning"

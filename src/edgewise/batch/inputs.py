@@ -40,8 +40,13 @@ class Inputs:
             [cell if isinstance(cell, int | float | dict | list) else as_text(cell) for cell in self.cells(row)]
         )
 
-    def arguments(self, packed: bytes) -> bytes:
-        """The flow's arguments as a JSON object, not yet validated. Raises `InvalidArguments` if all are empty."""
+    def identity(self, packed: bytes) -> str:
+        """The same for the same input in any format."""
+        texts = zip(self.indexes, map(as_text, json.decode(packed)), strict=True)
+        return _encode({name: text for name, text in texts if text.strip()}).decode()
+
+    def arguments(self, packed: bytes) -> dict[str, Any]:
+        """Raises `InvalidArguments`."""
         values, empty = {}, True
         for name, cell in zip(self.indexes, json.decode(packed), strict=True):
             if as_text(cell).strip():
@@ -50,7 +55,7 @@ class Inputs:
                 values[name] = None if self._takes(name, None) else ""
         if empty:
             raise InvalidArguments(f"The row has no input: {', '.join(self.indexes)} is empty.", fields={})
-        return _encode(values)
+        return self._signature.parse(_encode(values))
 
     def _read(self, name: str, cell: Any) -> Any:
         if not isinstance(cell, str) and self._takes(name, cell):

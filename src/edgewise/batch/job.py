@@ -123,12 +123,11 @@ class Job:
     ) -> Report:
         store = open_store()
         async with self._opened() as (work, tally, ledger, make_target), AsyncExitStack() as stack:
-            stopper = asyncio.create_task(stop.wait())
-            stopper.add_done_callback(lambda _: stopper.cancelled() or tally.stop("It was interrupted."))
-            stack.callback(stopper.cancel)
+            stack.callback(asyncio.create_task(_stop_on(stop, tally)).cancel)
             while not await store.lock(lock := f"batch:{ledger.place}"):
                 if on_wait:
-                    on_wait, _ = None, on_wait()
+                    on_wait()
+                    on_wait = None
                 await asyncio.sleep(TICK)
                 if tally.stopped:
                     return tally.report()
@@ -217,3 +216,8 @@ class Job:
         if kind == "jsonl":
             return JsonLines(path, self.key, self.encoding if own else None)
         return Csv(path, self.key, self.encoding if own else None, self.separator if own else None)
+
+
+async def _stop_on(event: asyncio.Event, tally: Tally) -> None:
+    await event.wait()
+    tally.stop("It was interrupted.")

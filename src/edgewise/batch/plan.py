@@ -69,9 +69,8 @@ class Planner:
             tally.move(item, state if wanted or state == "kept" else "later")
 
     async def _decide(self, item: Item, redo: Redo) -> Literal["new", "again", "kept"]:
-        arguments = self._inputs.arguments(item.inputs)
-        given = self._flow.parameters.parse(arguments)
-        first = f"row-{digest(f'{self._salt}{item.key}{chr(0)}{arguments.decode()}')}"
+        given = self._inputs.arguments(item.inputs)
+        first = "row-" + digest(f"{self._salt}{item.key}\0{self._inputs.identity(item.inputs)}")
         written = self._ledger.get(item.key)
         last = written.run if written and written.run.startswith(first) else None
         in_cell = last if as_text(item.cell).strip() else None

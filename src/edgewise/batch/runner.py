@@ -127,7 +127,7 @@ class Runner:
     async def _row(self, item: Item) -> None:
         tally, began = self._tally, monotonic()
         flow = self._flow.with_options(id=item.run)
-        given = flow.parameters.parse(self._target.layout.inputs.arguments(item.inputs))
+        given = self._target.layout.inputs.arguments(item.inputs)
         try:
             for _ in range(ROUNDS):
                 run, ours = await self._drive(flow, given)

@@ -44,7 +44,7 @@ class Tally:
 
     def stop(self, reason: str, error: BaseException | None = None) -> None:
         if self.stopped is None:
-            self.stopped, self.fault = reason, error and type(error).__name__
+            self.stopped, self.fault = reason, type(error).__name__ if error else None
 
     def report(self, *, problems: bool = True) -> Report:
         n = self.counts

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -42,7 +42,7 @@ def _sample(path: Path) -> bytes:
         head = file.read(SAMPLE)
         if head.isascii() and b"\0" not in head:  # which tells nothing of an accent further down
             file.seek(0)
-            return b"".join(islice(filterfalse(bytes.isascii, file), 500))
+            return b"".join(islice((line for line in file if not line.isascii()), 500))
         return head
 
 
