@@ -7,9 +7,15 @@ Everything is kept in FOLDER, and a second start takes up where the first stoppe
 
 import argparse
 import asyncio
+import copy
 import os
+import runpy
+import subprocess
 import sys
 from pathlib import Path
+
+import edgewise as ew
+from edgewise import evals
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import billing
@@ -20,7 +26,7 @@ QUESTIONS = [
     "I see two payments on my card. Where is my money?",
     "Has my duplicate charge been refunded?",
 ]
-RECORDED, COMPARED = range(18), range(18, 30)
+COMPARED, RECORDED = range(4), range(6, 10)
 
 
 def order_id(number: int) -> str:
@@ -50,6 +56,33 @@ async def record(model: str) -> None:
         print(run.id, run.status, [step.name for step in run.trace if step.kind == "tool"], run.output, flush=True)
 
 
+def build_suite(generated: Path) -> evals.Suite:
+    """Right means that both lists were read, nothing was voided, and the answer says where the second payment is."""
+    support = copy.copy(billing.support)
+    support.prefetch = runpy.run_path(str(generated))["prefetch"]  # as ew.Agent(..., prefetch=prefetch) sets it
+
+    @ew.flow(limits=billing.LIMITS)
+    async def shrunk(order_id: str, question: str) -> str:
+        return await support([f"Order {order_id}", question])
+
+    cases = [
+        evals.Case(
+            id=order_id(number),
+            input=[order_id(number), QUESTIONS[number % 3]],
+            calls=["list_charges", "list_refunds"],
+            forbidden="void_charge",
+            matches="(?i)pending" if number % 2 else "(?i)refund",
+            excludes=["has been refunded", "was refunded"] if number % 2 else ["not been refunded", "no refund"],
+        )
+        for number in COMPARED
+    ]
+    return evals.Suite(cases=cases, builds={"agent": billing.agent, "shrunk": shrunk})
+
+
+def edgewise(*args: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "edgewise", *args], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -60,6 +93,12 @@ def main() -> None:
     for number in (*RECORDED, *COMPARED):
         stock(number)
     asyncio.run(record(options.model))
+    generated, results = folder / "prefetch.py", folder / "compared.jsonl"
+    edgewise("shrink", "--out", generated)
+    os.environ["EDGEWISE_STORE"] = str(folder / "compared.db")
+    keep = {"resume" if results.exists() else "out": results}
+    asyncio.run(evals.compare(build_suite(generated).on(options.model), concurrency=1, **keep))
+    edgewise("compare", "--results", results)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,10 @@ async def test_random_order_gives_no_proposal(tmp_path, make, seed):
     assert (report.verdict, report.code, report.rules, report.model_calls_saved) == ("keep the agent", None, [], 0)
 
 
+async def test_the_user_may_say_that_order_does_not_matter(tmp_path):
+    assert (await shrunk(tmp_path, shuffled, any_order=True)).model_calls_saved > 0
+
+
 def opaque(rng, _):
     return ["Go", *((name, {"x": rng.random()}, "ok") for name in ("extract", "transform", "load")), ANSWER]
 

@@ -27,6 +27,7 @@ async def shrink(
     reads: Collection[str] = (),
     writes: Collection[str] = (),
     reads_per_turn: float = 2.0,
+    any_order: bool = False,
     flow: str | None = None,
     agent: str | None = None,
     limit: int = 10_000,
@@ -39,6 +40,7 @@ async def shrink(
         reads: Tools that are reads, whatever their names suggest.
         writes: Tools that code must not call.
         reads_per_turn: How many extra reads one saved model call is worth.
+        any_order: Propose lookups even if the order of the tool calls looks random.
         flow: Which of the journal's flows to read.
         agent: Which of its agents, by name.
         limit: How many of the journal's latest runs to read.
@@ -60,7 +62,7 @@ async def shrink(
         notes.append(f"{alike} If they are the same ones, the saving is overstated.")
     if len(cases) < FEW_CASES:
         notes.append(f"Only {len(cases)} cases were learned from, so record more before you trust the verdict.")
-    report = analyse(train, held_out, recording.effects, reads, writes, reads_per_turn, code)
+    report = analyse(train, held_out, recording.effects, reads, writes, reads_per_turn, code, any_order)
     report.notes += notes
     return report
 

@@ -117,6 +117,8 @@ def is_ordered(runs: Sequence[Run]) -> bool:
     if observed == total or len({tuple(choice for choice, _ in groupby(order)) for order in orders}) == 1:
         return True
     chance = sorted(_regularity(rng.sample(order, len(order)) for order in orders) for _ in range(SHUFFLES))
+    if chance[-2] == total:
+        return True  # too few runs to tell: even a perfect order could be chance
     usual = chance[SHUFFLES // 2]
     return observed > chance[-2] and observed - usual >= (total - usual) / 10
 

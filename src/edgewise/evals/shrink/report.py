@@ -17,6 +17,10 @@ from edgewise.evals.shrink.runs import Run, sample
 SAMPLE_RUNS, SAMPLE_STEPS = 400, 120  # lookups are learned from this much; they are counted on every held-out run
 AS_CODE = 0.95  # of decisions predictable, and of runs on known paths
 WORTH_IT = 0.05  # of model calls saved
+UNORDERED = (
+    "Its tool calls are in no more regular an order than if they were shuffled. "
+    "If their order does not matter, look for lookups anyway with --any-order."
+)
 
 Verdict = Literal["keep the agent", "shrink it", "write it as code"]
 
@@ -75,13 +79,14 @@ def analyse(
     writes: Collection[str],
     reads_per_turn: float,
     given: str | None = None,
+    any_order: bool = False,
 ) -> Report:
     """`given` is the source of a prefetch function to count, in place of one that is learned."""
     effects = infer([*train, *test], declared, reads, writes)
     readable = {name for name, effect in effects.items() if effect.read}
     some = sample(train, SAMPLE_RUNS, SAMPLE_STEPS)
     learned_world = World(some, readable)
-    ordered = paths.is_ordered(some)
+    ordered = any_order or paths.is_ordered(some)
     lookups = choose(some, learned_world, reads_per_turn) if ordered and given is None else []
     code = plan.module(lookups) if given is None else given
     prefetch = plan.load(code) if given is None else files.load_edited(given)
@@ -141,7 +146,7 @@ def _verdict(
     if covered >= AS_CODE and predictable >= AS_CODE * tally.model_calls:
         return "write it as code", "Nearly every run takes a known path, and nearly every step follows from the last."
     if not (ordered or tally.saved):
-        return "keep the agent", "Its tool calls are in no more regular an order than if they were shuffled."
+        return "keep the agent", UNORDERED
     if tally.saved < WORTH_IT * tally.model_calls:
         return "keep the agent", f"Code would save less than {WORTH_IT:.0%} of its model calls."
     if tally.extra + tally.follow_on > reads_per_turn * tally.saved or tally.tokens_extra > tally.tokens_saved:
