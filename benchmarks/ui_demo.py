@@ -138,7 +138,7 @@ async def main() -> None:
         await flow.run(*args)
 
     asks = [
-        "Why was I charged twice?",
+        "Why was I charged twice? ",
         "There is a charge on my card that I do not recognise.",
         "Is this charge final?",
     ]

@@ -1,15 +1,12 @@
 """What the panel beside the timeline says about a step, or about the whole run."""
 
-from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct, json, structs
+from msgspec import Struct, json
 
 from edgewise.journal import records as r
 from edgewise.journal.transcript import Opening, transcript
-from edgewise.server.access import Caller
-from edgewise.server.statuses import BUG, status_of
 from edgewise.server.ui.timeline import Row, Timeline
 from edgewise.types.messages import Message, ToolSpec
 
@@ -56,19 +53,3 @@ def asked_of(timeline: Timeline, row: Row) -> tuple[r.Asked, r.Answered | None]:
 def input_of(started: r.Started) -> Any:
     """A flow's arguments, or an agent's `Opening`."""
     return json.decode(started.args, type=Opening if started.kind in ("ask", "agent") else Any)
-
-
-def readable(records: Sequence[r.Record], caller: Caller) -> Sequence[r.Record]:
-    """As in the API, only an admin reads the message of a bug, which may say anything."""
-    return records if caller.is_admin else [_without_bugs(record) for record in records]
-
-
-def _without_bugs(record: r.Record) -> r.Record:
-    name = "cause" if isinstance(record, r.Undoing) else "error"
-    failure = getattr(record, name, None)
-    if isinstance(failure, r.Failure):
-        if status_of({"error": {**failure.details, "type": failure.type}, "usage": {"calls": 1}}) == 500:
-            return structs.replace(record, **{name: r.Failure(failure.type, BUG)})
-    elif isinstance(record, r.Asked) and record.kind == "unknown":
-        return structs.replace(record, reason=record.reason.partition(":")[0])
-    return record

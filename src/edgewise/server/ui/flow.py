@@ -1,5 +1,6 @@
 """One flow's page: what `check` reads from its source, and the way that a run took through it."""
 
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -32,13 +33,12 @@ def view(loaded: Runnable[..., Any] | None, run: Run[Any] | None, traced: bool) 
     if not source:
         return View(problem="This is a bare call, a bare agent or a closure, so there is no source to read.")
     try:
-        report = check_flow(source, model=started and started.model)
-        if report.function.max_usd is None and (model := _only_model(run)):
-            # The program may have named its model where this process cannot see it, as in EDGEWISE_MODEL.
-            priced = check_flow(source, model=model)
-            report = priced if priced.function.max_usd is not None else report
+        report = check_flow(source, model=started.model if started and (traced or not loaded) else None)
     except UsageError as error:
         return View(problem=str(error))
+    if any(not item.model for item in report.function.bill.items) and (model := _only_model(run)):
+        with suppress(UsageError):  # the program named its model where this process cannot see, as in EDGEWISE_MODEL
+            report = check_flow(source, model=model)
     return View(report.function, draw(report.graph), route(report.graph, Timeline(run)) if run and traced else None)
 
 

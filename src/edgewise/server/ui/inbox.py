@@ -91,7 +91,9 @@ class Card(Struct):
             case "unknown", "happened":
                 return {"result": form.read(posted) if form else None}
             case "review", _ if form:
-                return form.read(posted)
+                if (value := form.read(posted)) == "" and form.kind == "text":  # far likelier a slip than meant
+                    raise InvalidAnswer("Write an answer first.")
+                return value
         raise InvalidAnswer("Choose one of the answers.")
 
 

@@ -8,7 +8,8 @@ from msgspec import Struct, field
 
 from edgewise.check import Edge, Graph, Node
 
-HEIGHT, PITCH, GAP, MARGIN = 36, 96, 22, 20
+HEIGHT, GAP, MARGIN = 36, 22, 20
+LEAST_DROP, LABELLED_DROP, MOST_DROP = 28, 60, 110  # between two layers
 LETTER = 7.3  # the width of one, in the monospaced font of a node
 LONGEST_TITLE, LONGEST_LABEL = 34, 22
 SWEEPS = 6
@@ -28,7 +29,10 @@ class Box(Struct, eq=False):
 
 
 class Wire(Struct):
+    """`back` is the edge that returns along the same line, as a tool's result does."""
+
     edge: Edge
+    back: Edge | None
     path: str
     label: str
     x: float  # of the label
@@ -51,6 +55,10 @@ def draw(graph: Graph) -> Drawing:
     order = {node.id: place for place, node in enumerate(graph.nodes)}
     pairs = {edge: sorted((edge.start, edge.end), key=order.__getitem__) for edge in graph.edges}
     boxes = _layered(graph, order, pairs)
+    returns = {(edge.end, edge.start): edge for edge in pairs if order[edge.end] < order[edge.start] and not edge.title}
+    backs = {edge: returns.pop((edge.start, edge.end)) for edge in pairs if (edge.start, edge.end) in returns}
+    for back in backs.values():
+        del pairs[back]
     layers: defaultdict[int, list[Box]] = defaultdict(list)
     for box in boxes.values():
         layers[box.layer].append(box)
@@ -69,10 +77,17 @@ def draw(graph: Graph) -> Drawing:
     _arrange(rows)
     everything = [box for row in rows for box in row]
     left = min(box.x - box.width / 2 for box in everything) - MARGIN * 2
-    for box in everything:
-        box.x, box.y = round(box.x - left, 1), MARGIN + box.layer * PITCH
+    labelled = {chain[0].layer for edge, chain in chains.items() if edge.title and len(chain) == 2}
+    top: float = MARGIN
+    for row in rows:
+        slant = max((abs(box.x - low.x) for box in row for low in box.below), default=0)
+        for box in row:
+            box.x, box.y = round(box.x - left, 1), top
+        top += HEIGHT + round(
+            min(max(slant / 3.5, LABELLED_DROP if row[0].layer in labelled else LEAST_DROP), MOST_DROP)
+        )
     width = max(box.x + box.width / 2 for box in everything) + MARGIN * 2
-    return Drawing(list(boxes.values()), _wires(chains), round(width), rows[-1][0].y + HEIGHT + MARGIN)
+    return Drawing(list(boxes.values()), _wires(chains, backs), round(width), rows[-1][0].y + HEIGHT + MARGIN)
 
 
 def _layered(graph: Graph, order: dict[str, int], pairs: dict[Edge, list[str]]) -> dict[str, Box]:
@@ -118,7 +133,7 @@ def _spread(row: list[Box], wishes: list[float]) -> None:
         box.x = start + offset
 
 
-def _wires(chains: dict[Edge, list[Box]]) -> list[Wire]:
+def _wires(chains: dict[Edge, list[Box]], backs: dict[Edge, Edge]) -> list[Wire]:
     sides = defaultdict(list)
     for edge, chain in chains.items():
         sides[chain[0], "bottom"].append((chain[1].x, edge))
@@ -133,7 +148,7 @@ def _wires(chains: dict[Edge, list[Box]]) -> list[Wire]:
         label = _short(edge.title, LONGEST_LABEL)
         if first is last:
             x, y = first.x + first.width / 2, first.y
-            wires.append(Wire(edge, f"M{x} {y + 26}c36 14 36 -30 2 -16", label, x + 10, y - 8))
+            wires.append(Wire(edge, None, f"M{x} {y + 26}c36 14 36 -30 2 -16", label, x + 10, y - 8))
             continue
         points = [(ports[edge, "bottom"], first.y + HEIGHT + 1)]
         points += [(box.x, box.y + down) for box in crossings for down in (0, HEIGHT)]
@@ -143,5 +158,5 @@ def _wires(chains: dict[Edge, list[Box]]) -> list[Wire]:
         if first.node and first.node.id != edge.start:
             points.reverse()
         curves = (f"C{a:.1f} {(b + d) / 2} {c:.1f} {(b + d) / 2} {c:.1f} {d}" for (a, b), (c, d) in pairwise(points))
-        wires.append(Wire(edge, f"M{points[0][0]:.1f} {points[0][1]}{''.join(curves)}", label, *at))
+        wires.append(Wire(edge, backs.get(edge), f"M{points[0][0]:.1f} {points[0][1]}{''.join(curves)}", label, *at))
     return wires

@@ -11,15 +11,13 @@ from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException as AnyHTTPException
 
-from edgewise.journal import open_store
 from edgewise.journal import records as r
-from edgewise.journal.store import RunFilter, RunInfo
+from edgewise.journal.store import RunFilter
 from edgewise.runtime.control import run_id_of
-from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
 from edgewise.server.access import Access, Caller
 from edgewise.server.statuses import OF_REQUESTS, json_response
-from edgewise.server.ui import charts, detail, inbox, listing
+from edgewise.server.ui import charts, detail, inbox, listing, privacy
 from edgewise.server.ui.render import HEADERS, STATIC, Links, page
 from edgewise.server.ui.resume import NotResumed
 from edgewise.server.ui.timeline import Timeline
@@ -70,10 +68,6 @@ async def _page(request: Request, template: str, status: int = 200, **values: An
     return await page(request, template, status, user=caller, waiting=len(await inbox.waiting(caller, BADGE)), **values)
 
 
-async def _read(caller: Caller, info: RunInfo) -> Run[Any]:
-    return Run.stored(info.id, info.status, detail.readable(await open_store().records(info.id), caller))
-
-
 @_router.get("/")
 @_router.get("/runs")
 async def _runs(request: Request) -> Response:
@@ -103,7 +97,7 @@ async def _run(
     version = f"{info.status}-{info.created}-{info.updated}"  # it says nothing of a run that is being driven
     if info.status != "running" and request.headers.get("x-seen") == version:
         return Response(status_code=204, headers=HEADERS)
-    run = await _read(caller, info)
+    run = await privacy.read(caller, info)
     if not (run.records and isinstance(started := run.records[0], r.Started)):
         raise HTTPException(404, "This run has just been deleted.")
     timeline = await asyncio.to_thread(Timeline, run)
@@ -145,7 +139,7 @@ async def _flow(request: Request, name: str, run: str | None = None) -> Response
     source = info or (latest[0][0] if latest else None)
     if (info and info.name != name) or not (source or name in request.app.flows):
         raise HTTPException(404, f"There is no such run of a flow called {name[:200]!r}.")
-    stored = await _read(caller, source) if source else None
+    stored = await privacy.read(caller, source) if source else None
     view = await asyncio.to_thread(flow.view, request.app.flows.get(name), stored, traced=info is not None)
     summary = await listing.summary(caller, name, RunFilter())
     return await _page(request, "flow.html", name=name, view=view, latest=latest, traced=info, summary=summary)
@@ -153,7 +147,9 @@ async def _flow(request: Request, name: str, run: str | None = None) -> Response
 
 async def _card(caller: Caller, question: str) -> inbox.Card | None:
     info = await caller.info(run_id_of(question))
-    return next((card for card in inbox.cards_of(info, await _read(caller, info)) if card.asked.id == question), None)
+    return next(
+        (card for card in inbox.cards_of(info, await privacy.read(caller, info)) if card.asked.id == question), None
+    )
 
 
 async def _inbox_page(
@@ -162,7 +158,9 @@ async def _inbox_page(
     caller = request.state.caller
     queue, start = await inbox.queue(caller), max(start, 0)
     cards = [
-        each for info in queue[start : start + inbox.PAGE] for each in inbox.cards_of(info, await _read(caller, info))
+        each
+        for info in queue[start : start + inbox.PAGE]
+        for each in inbox.cards_of(info, await privacy.read(caller, info))
     ]
     shown = card or (cards[0] if cards else None)
     paging = {"start": start, "size": inbox.PAGE, "total": len(queue)}

@@ -90,7 +90,9 @@ class _Walker:
 
     def fits(self, id: str, visit: Visit) -> bool:
         node = self.nodes[id]
-        return node.kind == visit.kind and (not visit.name or node.title == visit.name)
+        if visit.kind == "tool":  # which `check` draws as a plain step if it cannot find its source
+            return node.kind in ("tool", "step", "unknown") and node.title.removesuffix("?") == visit.name
+        return node.kind == visit.kind
 
 
 def route(graph: Graph, timeline: Timeline) -> Route:

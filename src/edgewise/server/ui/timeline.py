@@ -54,19 +54,24 @@ class Clock:
             x += self._break * (at - end) / (self.spells[index + 1][0] - end)
         return x
 
+    def worked(self, start: int, end: int) -> int:
+        """The time between two moments during which the run was not suspended."""
+        spells = self.spells[self.spell_of(start) : self.spell_of(end) + 1]
+        return sum(max(min(end, last) - max(start, first), 0) for first, last in spells)
+
     def breaks(self) -> list[tuple[float, float]]:
         return [
             (self._before[n] * self._scale + (n - 1) * self._break, self._break) for n in range(1, len(self.spells))
         ]
 
     def ticks(self) -> list[tuple[float, str]]:
-        power = 10 ** math.floor(math.log10(max(self.active / 4, 1)))
-        step = next(power * each for each in (1, 2, 5, 10) if self.active / (power * each) <= 4)
+        power = 10 ** math.floor(math.log10(max(self.active / 5, 1)))
+        step = next(power * each for each in (1, 2, 5, 10) if self.active / (power * each) <= 5)
         places = [
             (ms * self._scale + max(bisect_left(self._before, ms) - 1, 0) * self._break, duration(ms) if ms else "0")
             for ms in range(0, self.active + 1, step)
         ]
-        return [place for place in places if place[0] < 86]
+        return [place for place in places if place[0] < 93]
 
 
 class Row(Struct):
@@ -82,6 +87,8 @@ class Row(Struct):
     state: str = ""  # "running", "waiting", "error" or none
     tag: str = ""
     by_model: bool = False  # the model chose this tool call
+    ms: int = 0  # without suspensions, except for a question
+    usd: float = 0  # of all within
     depth: int = 0
     left: float = 0
     width: float = 0
@@ -118,7 +125,8 @@ class Timeline:
         self._settle(self.root, -1)
         self.root.start, self.root.end = clock.spells[0][0], clock.spells[-1][1]
         self.rows = list(self.root.walk())[1:]
-        for row in self.rows:
+        for row in self.by_index + [row for row in self.rows if row.index < 0]:
+            row.ms = row.end - row.start if row.kind == "question" else clock.worked(row.start, row.end)
             row.left = round(clock.x(row.start), 2)
             row.width = round(clock.x(row.end) - row.left, 2)
 
@@ -200,6 +208,7 @@ class Timeline:
                 child = row.children[place] = child.children[0]
             self._settle(child, depth + 1)
         row.depth = depth
+        row.usd = ((row.step.usage and row.step.usage.usd) or 0) + sum(child.usd for child in row.children)
         if row.kind == "branches":
             row.children.sort(key=lambda child: _branch_number(row, child))
         else:

@@ -134,7 +134,7 @@ document.addEventListener("click", (event) => {
   if (event.target.closest(".fold") || link.dataset.step === undefined) return fold(link, !folded.has(link.id));
   document.body.classList.add("sheet");
   select(link.dataset.step);
-  if (!link.matches(".step")) $(`#s${selected}`)?.scrollIntoView({ block: "nearest" });
+  $(`#s${selected}`)?.scrollIntoView({ block: "nearest" });
 });
 
 document.addEventListener("keydown", (event) => {
@@ -169,5 +169,6 @@ addEventListener("pageshow", () => $$("form").forEach((form) => (form.ariaBusy =
 
 localTimes(document);
 document.body.classList.toggle("sheet", selected !== "");
-if (selected !== "") $(`#s${selected}`)?.scrollIntoView({ block: "nearest" });
+const opened = selected !== "" && $(`#s${selected}`);
+if (opened && opened.getBoundingClientRect().bottom > innerHeight) opened.scrollIntoView({ block: "center" });
 if (document.body.dataset.follow) setTimeout(follow, 500);
