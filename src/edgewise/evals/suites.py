@@ -10,10 +10,10 @@ from edgewise import rules
 from edgewise.agent.rule import Rule
 from edgewise.evals.cases import Case, Suite
 from edgewise.evals.lines import open_text, read_lines
+from edgewise.evals.yaml_text import parse_yaml
 from edgewise.runtime.loading import load, load_module, runnables
 from edgewise.types.errors import UsageError
 
-MAX_NODES = 2_000_000  # of a YAML file, counting each use of an alias
 _RULES = ("after", "at_most", "cites", "mentions", "must_call", "sourced")
 
 
@@ -50,58 +50,13 @@ def _from_python(spec: str) -> Suite:
 
 
 def _parse(path: Path) -> Any:
-    import yaml
-
     with open_text(path) as file:
         try:
-            if path.suffix.lower() == ".json":
-                return json.decode(file.read())
-            loader = _yaml_loader()(file)
-            if (root := loader.get_single_node()) is None:
-                return []
-            _inspect(root)
-            return loader.construct_document(root)
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            return (json.decode if path.suffix.lower() == ".json" else parse_yaml)(file.read())
+        except UnicodeError:
+            raise UsageError(f"Cannot read {path}: it is not valid UTF-8. Save it as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"Cannot read {path}: {error}") from None
-
-
-def _yaml_loader() -> Any:
-    """As YAML 1.2 has it: `no`, `14:03`, `007` and `2026-03-02` stay text, where PyYAML would convert them."""
-    import re
-
-    import yaml
-
-    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-        yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
-
-    for tag, pattern in {
-        "null": "~|null|Null|NULL|",
-        "bool": "true|True|TRUE|false|False|FALSE",
-        "int": "[-+]?(0|[1-9][0-9]*)",
-        "float": r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
-        "merge": "<<",
-    }.items():
-        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(f"({pattern})$"), None)
-    return Loader
-
-
-def _inspect(root: Any) -> None:
-    """Refuse a key that is given twice, whose first value would be dropped, and aliases that grow without end."""
-    stack, count = [root], 0
-    while stack:
-        node, count = stack.pop(), count + 1
-        if count > MAX_NODES:
-            raise ValueError(f"with its aliases expanded, it has over {MAX_NODES:,} values")
-        if node.id == "sequence":
-            stack += node.value
-        elif node.id == "mapping":
-            seen = set()
-            for key, value in node.value:
-                if key.id != "scalar" or key.value in seen:
-                    problem = f"{key.value!r} is given twice" if key.id == "scalar" else "a key must be text"
-                    raise ValueError(f"line {key.start_mark.line + 1}: {problem}")
-                seen.add(key.value)
-                stack.append(value)
 
 
 def _suite(document: Any, path: Path) -> Suite:

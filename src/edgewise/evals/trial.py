@@ -26,6 +26,7 @@ from edgewise.runtime.limits import Meter
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
 from edgewise.types import errors
+from edgewise.types.messages import Usage
 
 CAP = "eval"  # the scope that the shared dollar cap reports
 ANSWER_CHARS = 400
@@ -56,19 +57,16 @@ async def run_trial(
         consulted[rule.description] = 0
         return rule.description == build.without
 
+    prompt = case.input if isinstance(case.input, str) else json.encode(_data(case.input)).decode()
     token = WAIVER.set(waived)
     try:
         run = await _drive(flow, case)
     except errors.InvalidArguments as error:
-        trial.answered, trial.problems = False, (Problem("status", str(error)),)
-        trial.input_tokens = trial.output_tokens = trial.usd = 0
-        return trial
+        run = Run("", "failed", [], Usage(), error=error)
     finally:
         WAIVER.reset(token)
     require_finished(run)
-    prompt = case.input if isinstance(case.input, str) else json.encode(_data(case.input)).decode()
-    seen = trajectory.of_run(run, prompt)
-    await score(trial, seen, (suite.expect, case), suite.judge_model or suite.model, id, cap)
+    await score(trial, trajectory.of_run(run, prompt), (suite.expect, case), suite.judge_model or suite.model, id, cap)
     trial.answered = trial.passed or (run.status == "done" and not (build.declines and build.declines(run.output)))
     trial.rules = consulted | Counter(each.rule for each in run.records if isinstance(each, r.Refused) and each.rule)
     trial.models = tuple(sorted({each.model for each in run.records if isinstance(each, r.Sent)}))
@@ -104,7 +102,7 @@ async def score(
 def require_finished(run: Run[Any]) -> None:
     if isinstance(run.error, _FATAL) and not isinstance(run.error, _THE_BUILDS_OWN):
         raise run.error
-    since = max(at for at, each in enumerate(run.records) if isinstance(each, r.Started | r.Resumed))
+    since = max((at for at, each in enumerate(run.records) if isinstance(each, r.Resumed)), default=0)
     failures = [each.error for each in run.records[since:] if isinstance(each, r.Failed | r.Ended) and each.error]
     capped = any(failure.details.get("scope") == CAP for failure in failures)
     if capped or isinstance(run.error, _TRANSIENT):
