@@ -6,7 +6,7 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 import httpx2
@@ -94,15 +94,18 @@ async def serve():
         async def start(flows, **settings):
             app = flows if callable(flows) else App(flows, **{"drain": 0.2, **settings})
             listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
-            server.capture_signals = nullcontext
-            serving = asyncio.create_task(server.serve([listener]))
-            while not (server.started or serving.done()):
-                await asyncio.sleep(0.002)
+            # Without uvicorn's main loop and shutdown, whose pauses would add up to half of the suite's time.
+            server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+            server.config.load()
+            server.lifespan = server.config.lifespan_class(server.config)
+            await server.startup([listener])
 
             async def stop():
-                server.should_exit = True
-                await serving
+                server.servers[0].close()
+                await server.lifespan.shutdown()
+                for connection in list(server.server_state.connections):
+                    connection.transport.abort()
+                await asyncio.gather(*server.server_state.tasks)
 
             stack.push_async_callback(stop)
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"

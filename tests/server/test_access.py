@@ -81,7 +81,7 @@ async def test_every_route_but_health_needs_a_token(serve):
     http = await serve(app)
     paths = (await http.get("/openapi.json", headers=bearer("ana"))).json()["paths"]
     requests = [(method, path) for path, methods in paths.items() for method in methods if path != "/health"]
-    assert len(requests) >= 10
+    assert {("get", "/added-later"), ("post", "/flows/whoami")} <= set(requests)
     for method, path in [*requests, ("get", "/openapi.json"), ("get", "/docs")]:
         for headers in ({}, bearer("nobody"), {"Authorization": "Basic !"}):
             assert (await http.request(method, path, headers=headers)).status_code == 401, path

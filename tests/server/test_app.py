@@ -86,6 +86,20 @@ async def test_a_run_that_its_user_stopped_stays_stopped(serve):
     assert (await http.post("/runs/mine/resume")).json()["output"] == "ab"
 
 
+async def test_a_flow_that_exits_stops_only_itself(serve):
+    tries = []
+
+    @ew.flow
+    async def leave() -> None:
+        tries.append(1)
+        raise SystemExit(1)
+
+    http = await serve([leave])
+    assert (await http.post("/flows/leave")).status_code == 500
+    await asyncio.sleep(0.3)
+    assert len(tries) <= 2 and [run.status for run in await ew.runs()] == ["paused"]
+
+
 async def test_old_runs_are_pruned_but_not_waiting_ones(serve, monkeypatch):
     monkeypatch.setattr(upkeep, "PRUNE_PERIOD", 0)
     http = await serve([confirm], keep=timedelta(seconds=0.2))

@@ -46,7 +46,7 @@ async def test_the_reply_is_the_run(serve):
         (b"", {"order"}),
         (b"[1]", {""}),
         (b"{not json", {""}),
-        (b"\xff\xfe", {""}),
+        (b"\xff{}", {""}),
         (b'{"note": "\\ud800"}', {""}),
         (b"[" * 100_000, {""}),
     ],
@@ -58,6 +58,13 @@ async def test_bad_input_is_a_400_before_any_run(serve, body, fields):
     reply = await http.post("/flows/quote", content=body)
     assert (reply.status_code, set(reply.json()["error"]["fields"])) == (400, fields)
     assert not model.requests and not await ew.runs()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_body_from_a_file_as_people_save_it(serve, encoding):
+    http = await serve([say], model=FunctionModel(lambda asked: asked.messages[-1].text))
+    reply = await http.post("/flows/say", content='{\r\n"text": "Zoë"}\r\n'.encode(encoding))
+    assert reply.json()["output"] == "Zoë"
 
 
 async def test_an_empty_prompt_is_the_clients_mistake(serve):

@@ -35,6 +35,7 @@ from edgewise.runtime.serving import read_tokens, token_lookup
 from edgewise.types.errors import RunNotFound, UsageError
 
 REVIEWER, ADMIN = "reviewer", "admin"
+CALLER = "edgewise.caller"  # where `Access.caller` leaves its result in a request's scope
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
 
 
@@ -184,19 +185,21 @@ class Access:
         return is_loopback(name) or bool({name, "*"} & self.hosts) or bool(self.auth and _address(name))
 
 
-async def _anyone() -> Caller:
-    return Caller()
+async def _anyone(request: Request) -> Caller:
+    request.scope[CALLER] = caller = Caller()
+    return caller
 
 
 def _caller_from(auth: Callable[..., Any]) -> Callable[..., Awaitable[Caller]]:
-    async def caller(who: Annotated[Any, Depends(auth)]) -> Caller:
+    async def identify(request: Request, who: Annotated[Any, Depends(auth)]) -> Caller:
         if not who:
             raise HTTPException(401, "The request is not authenticated.", {"WWW-Authenticate": "Bearer"})
         if not isinstance(who, str):
             raise TypeError(f"auth= must give a string or an ew.Principal, not a {type(who).__name__}.")
-        return Caller(who if isinstance(who, Principal) else Principal(who))
+        request.scope[CALLER] = caller = Caller(who if isinstance(who, Principal) else Principal(who))
+        return caller
 
-    return caller
+    return identify
 
 
 class Guard:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -19,10 +19,9 @@ from edgewise.journal import open_store
 from edgewise.models.model import Model
 from edgewise.runtime.limits import to_seconds
 from edgewise.server import chat, documents, routes
-from edgewise.server.access import Access, Caller, Guard
+from edgewise.server.access import Access, Guard
 from edgewise.server.body_limit import BodyLimit
 from edgewise.server.catalog import Catalog, Flows
-from edgewise.server.client import CALLER
 from edgewise.server.service import RETRY, Service
 from edgewise.server.statuses import OF_REQUESTS, Unfinished, json_response, on_error
 from edgewise.server.ui import Pages
@@ -80,15 +79,12 @@ class App(FastAPI):
         self._drain, self._keep = to_seconds(drain), keep
         self._upkeep: asyncio.Task[None] | None = None
 
-        async def identify(request: Request, caller: Annotated[Caller, Depends(access.caller)]) -> None:
-            request.scope[CALLER] = caller
-
         described = APIRouter()
         for flow in self.service.catalog.flows.values():
             routes.describe(flow, described)
         chat.describe(self.service.catalog.flows, described)
         self.add_api_route("/health", _health, operation_id="health", tags=["server"])
-        self.router.dependencies.append(Depends(identify))  # for every route from here on, the user's own included
+        self.router.dependencies.append(Depends(access.caller))  # for every route from here on, a user's included
         for router in (routes.router, chat.router, *routers, described, _pages):
             self.include_router(router)
         self.mount("/ui", Pages(access, self.service.answer, self.service.catalog.flows))

@@ -119,7 +119,7 @@ async def models(client: Client) -> Response:
 
 @router.post("/v1/chat/completions", include_in_schema=False)
 async def completions(client: Client) -> Response:
-    asked = await read_body(client.request, ChatRequest)
+    asked = await read_body(client, ChatRequest)
     flow = flow_named(client, asked.model)
     live = bool(asked.stream) and _is_live(flow.fn)
     job = await client.start(flow, _arguments(flow, asked.messages), live=live, resets=False)

@@ -1,6 +1,7 @@
 """One request's hold on the service, for the built-in routes and for a user's own."""
 
 import re
+from json import detect_encoding
 from typing import Annotated, Any, ParamSpec, TypeVar
 from urllib.parse import quote
 
@@ -10,7 +11,7 @@ from msgspec import json
 from edgewise.runtime.flow import Flow
 from edgewise.runtime.run import Run
 from edgewise.server import sse
-from edgewise.server.access import Caller
+from edgewise.server.access import CALLER, Caller
 from edgewise.server.catalog import AnyFlow
 from edgewise.server.service import Job, Service
 from edgewise.server.statuses import Unfinished, json_response, retry_header, shown, status_of
@@ -18,7 +19,6 @@ from edgewise.types.errors import InvalidArguments
 
 P = ParamSpec("P")
 T = TypeVar("T")
-CALLER = "edgewise.caller"  # the key in a request's scope
 _WAIT = re.compile(r"\bwait\s*=\s*\"?(\d{1,6})\b")
 
 
@@ -48,6 +48,14 @@ class Exchange:
             problem = "must have 1 to 255 characters"
             raise InvalidArguments(f"The Idempotency-Key {problem}.", fields={"Idempotency-Key": problem})
         return await self.service.start(self.caller, flow, arguments, key=key, live=live, resets=resets)
+
+    async def body(self) -> str:
+        """The body's JSON text, whatever its Content-Type says: `curl -d` calls it a form."""
+        data = await self.request.body()
+        try:
+            return data.decode(detect_encoding(data)) or "{}"
+        except UnicodeDecodeError as error:
+            raise InvalidArguments(f"The body is not JSON: {error}.", fields={"": "must be JSON"}) from None
 
     @property
     def wants_events(self) -> bool:

@@ -32,10 +32,9 @@ def flow_named(client: Exchange, name: str) -> AnyFlow:
     return flows[name]
 
 
-async def read_body(request: Request, model: type[M]) -> M:
-    """The body as JSON, whatever its Content-Type says: `curl -d` calls it a form."""
+async def read_body(client: Exchange, model: type[M]) -> M:
     try:
-        return model.model_validate_json(await request.body())
+        return model.model_validate_json(await client.body())
     except ValidationError as error:
         raise InvalidArguments(f"Bad request: {explain(error)}.", fields=problems(error)) from None
 
@@ -46,9 +45,10 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 @router.post("/flows/{name}", include_in_schema=False)
-async def start(name: str, client: Client) -> Response:
-    flow = flow_named(client, name)
-    arguments = flow.parameters.parse(await client.request.body() or b"{}")
+async def start(request: Request) -> Response:
+    client = Exchange(request)  # each parameter that FastAPI resolves adds to every call
+    flow = flow_named(client, request.path_params["name"])
+    arguments = flow.parameters.parse(await client.body())
     live = client.patience is not None or client.wants_events
     return await client.follow(await client.start(flow, arguments, live=live))
 
@@ -113,11 +113,11 @@ async def events(id: str, client: Client, after: str = "") -> Response:
 )
 async def get_run(id: str, client: Client) -> Response:
     """The run as it stands. With `Prefer: wait=N`, one that is running gets N seconds to stop."""
+    await client.caller.info(id)
     if patience := client.patience:
-        await client.caller.info(id)
         with suppress(TimeoutError):
             await asyncio.wait_for(client.service.settled(id), patience)
-    return json_response(shown(await client.caller.run(id), client.caller))
+    return json_response(shown(await client.service.read(id), client.caller))
 
 
 @router.post(
@@ -129,7 +129,7 @@ async def get_run(id: str, client: Client) -> Response:
 async def answer(id: str, client: Client) -> Response:
     """Answer a question, once, and resume its run. With auth, only a reviewer may."""
     client.caller.must_review()
-    given, patience = await read_body(client.request, docs.RunAnswer), client.patience
+    given, patience = await read_body(client, docs.RunAnswer), client.patience
     job = await client.service.answer(client.caller, id, given.value, question=given.question, note=given.note)
     if patience is None and not client.wants_events:
         # The type's own validators see the answer only when the run resumes.

@@ -204,7 +204,13 @@ class Service:
             await asyncio.wait([job.task], timeout=wait)
         if not job.task.done():
             await self.stored(job)
-        return job.task.result() if job.task.done() and not job.task.cancelled() else await control.get_run(job.id)
+        return job.task.result() if job.task.done() and not job.task.cancelled() else await self.read(job.id)
+
+    async def read(self, id: str) -> Run[Any]:
+        """A run as it stands. One that a job is about to take up counts as running, so that no poller gives up."""
+        run = await control.get_run(id)
+        in_hand = id in self.jobs and run.status in ("paused", "failed") and not control.is_over(run)
+        return Run(id, "running", run.records, run.usage) if in_hand else run
 
     async def settled(self, id: str) -> None:
         """Return once nothing drives the run, here or elsewhere."""
@@ -233,6 +239,8 @@ async def _drive(id: str, work: Work) -> Run[Any]:
     except RunBusy:
         await _released(id)
         return await control.get_run(id)
+    except SystemExit as exited:  # it would stop the server, and again at each restart
+        raise RuntimeError("Its code called sys.exit(). It is paused.") from exited
     if run.status == "failed" and (error := run.error):
         # The frames alone: the error's own text may hold a secret, which the journal's copy has masked.
         frames = "" if isinstance(error, EdgewiseError) else "".join(traceback.format_tb(error.__traceback__)[-3:])

@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from msgspec import json
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from edgewise.runtime.run import Run
 from edgewise.server.access import Caller
@@ -33,6 +34,7 @@ OF_REQUESTS: tuple[tuple[type[Exception], int], ...] = (
     (errors.InvalidArguments, 400),
     (errors.InvalidAnswer, 400),
     (errors.NotStorable, 400),
+    (ClientDisconnect, 400),
     (errors.RunNotFound, 404),
     (errors.RunConflict, 409),
     (errors.StoreError, 503),

@@ -38,7 +38,7 @@ class Upkeep:
         for id, job in list(self._tried.items()):
             if job.task.done():
                 del self._tried[id]
-                if not job.task.cancelled() and not isinstance(job.task.exception(), StoreError | None):
+                if job.task.cancelled() or not isinstance(job.task.exception(), StoreError | None):
                     self._left.add(id)
         paused = [info for info in await control.runs(status="paused", limit=sys.maxsize) if info.id.startswith(PREFIX)]
         due = [*reversed(paused), *await control.expired()]
