@@ -1,6 +1,7 @@
 """Our client, against a server that is not ours."""
 
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -96,6 +97,29 @@ async def test_a_dotted_name_and_a_loose_schema(peer, client):
     await ew.Agent(tools=[client.tool("uber.ride")], model=model)("Go.")
     assert "fare: 'x' is not of type 'number'" in told(model)[0]
     assert peer.calls == [("uber.ride", {"to": "A", "extras": ["bag"], "anything": 1})]
+
+
+SCHEMAS = {  # each with arguments that it takes, and some that it does not
+    "missing": (None, {"a": 1}, None),
+    "php": ({"type": "object", "properties": [], "required": None}, {}, None),
+    "dict": ({"type": "dict", "properties": {"a": "float"}}, {"a": 1.5}, {"a": "x"}),
+    "nullable": ({"properties": {"a": {"type": "string", "nullable": True}}}, {"a": None}, {"a": 1}),
+    "flag": ({"properties": {"a": {"minimum": 0, "exclusiveMinimum": True}}}, {"a": 0.5}, {"a": 0}),
+    "tuple": ({"properties": {"a": {"type": "array", "items": [{"type": "int"}]}}}, {"a": [1]}, {"a": ["x"]}),
+    "union": ({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, {"b": 1}, {}),
+    "dangling": ({"properties": {"a": {"$ref": "#/nowhere"}}}, {"a": 1}, None),
+}
+
+
+async def test_schemas_that_the_sdk_would_refuse(tmp_path):
+    tools = [{"name": name, "inputSchema": case[0], "outputSchema": {"type": "dict"}} for name, case in SCHEMAS.items()]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    async with mcp.Client([sys.executable, COMMAND[1].with_name("bare_peer.py"), tmp_path / "tools.json"]) as client:
+        for name, (_, good, bad) in SCHEMAS.items():
+            assert await client.tool(name, output=dict)(**good) == good
+            if bad is not None:
+                with pytest.raises(ew.InvalidArguments):
+                    await client.tool(name)(**bad)
 
 
 async def test_bad_arguments_from_code_are_refused_before_a_person_is_asked(peer, client):

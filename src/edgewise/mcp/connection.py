@@ -7,7 +7,7 @@ never enclose a run's code, so its failures and its suspension pass unchanged.
 import asyncio
 import contextvars
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
@@ -16,6 +16,8 @@ import httpx2
 import mcp
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
+
+from edgewise.models.wire.schemas import standard
 
 CONNECT_TIMEOUT = 10.0  # seconds to open a socket
 EVENT_BYTES = 32 * 2**20  # of one message in an event stream
@@ -58,7 +60,9 @@ class Connection:
     async def _hold(self, transport: Callable[[Callable[[], None]], Transport], timeout: float) -> None:
         try:
             with anyio.fail_after(timeout) as greeting:
-                async with mcp.Client(transport(self._closing.set), cache=None) as client:
+                # A result that strays from the server's own schema is still the result of a write that happened.
+                settings: dict[str, Any] = {"cache": None, "validate_tool_results": False, "middleware": [_tidy]}
+                async with mcp.Client(transport(self._closing.set), **settings) as client:
                     greeting.deadline = float("inf")
                     self._outcome = client
                     self._settled.set()
@@ -72,6 +76,17 @@ class Connection:
         finally:
             self._closing.set()
             self._settled.set()
+
+
+async def _tidy(message: Any, call_next: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """Standardise a listing's schemas before the SDK reads them: it refuses all the tools over one loose schema."""
+    result = await call_next(message)
+    for tool in result.get("tools", ()) if message.method == "tools/list" else ():
+        for field, missing in (("inputSchema", {}), ("outputSchema", None)):
+            schema = tool.pop(field, None)
+            if (schema := schema if isinstance(schema, dict) else missing) is not None:
+                tool[field] = standard(schema)
+    return result
 
 
 @asynccontextmanager

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema import Draft202012Validator, ValidationError
 from jsonschema.protocols import Validator
 from msgspec import DecodeError, json
 from referencing import Registry
 
-from edgewise.models.wire.schemas import standard
+from edgewise.models.wire.schemas import for_tool
 from edgewise.runtime.failures import is_masked
 from edgewise.runtime.shapes import shape_of
 from edgewise.types.errors import InvalidArguments
@@ -21,16 +21,16 @@ class SchemaParameters:
     def __init__(self, tool: str) -> None:
         self._tool = tool
         self.schema: dict[str, Any] = {"type": "object", "properties": {}}
+        self._fields: dict[str, Any] = {}  # with those of each member of a union
         self._validator: Validator | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.schema["properties"])
+        return tuple(self._fields)
 
     def adopt(self, schema: dict[str, Any]) -> None:
-        self.schema = standard(schema)
-        kind = validators.validator_for(schema, default=Draft202012Validator)
-        self._validator = kind(self.schema, registry=Registry())  # an empty registry never fetches a $ref
+        self.schema, self._fields = schema, for_tool(schema)["properties"]
+        self._validator = Draft202012Validator(schema, registry=Registry())  # an empty one never fetches a $ref
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return self.parse(self.encode(args, kwargs))
@@ -66,7 +66,7 @@ class SchemaParameters:
         return values
 
     def with_defaults(self, values: dict[str, Any]) -> dict[str, Any]:
-        fields = self.schema["properties"].items()
+        fields = self._fields.items()
         defaults = {name: field.get("default") if isinstance(field, dict) else None for name, field in fields}
         return defaults | self.to_send(values)
 

@@ -32,7 +32,7 @@ class _Loose(Exception):
 def standard(schema: Schema) -> Schema:
     """A tool's parameters in standard JSON Schema, even if they use type names such as "dict" and "any"."""
     fitted = _rewrite(schema, _standard_node)
-    return {**fitted, "type": "object", "properties": fitted.get("properties") or {}}
+    return {**fitted, "type": "object", "properties": fitted.get("properties", {})}
 
 
 def for_tool(schema: Schema) -> Schema:
@@ -46,7 +46,7 @@ def for_tool(schema: Schema) -> Schema:
         parts += [each for key in _UNIONS for each in part.get(key, ()) if isinstance(each, dict)]
     options: dict[str, list[Any]] = {}
     for part in parts:
-        for name, field in (part.get("properties") or {}).items():
+        for name, field in part.get("properties", {}).items():
             if field not in options.setdefault(name, []):
                 options[name].append(field)
     fitted["properties"] = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in options.items()}
@@ -94,6 +94,16 @@ def _standard_node(node: Schema) -> Schema:
     node.pop("$schema", None)
     if not isinstance(node.get("required", []), list):  # draft 3 put a flag on the property itself
         del node["required"]
+    if isinstance(node.get("items"), list):  # a tuple, as drafts before 2020 wrote it
+        node["prefixItems"] = node.pop("items")
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:  # as draft 4 and OpenAPI 3.0 do
+            node[flag] = node.pop(bound)
+    if node.pop("nullable", None) is True and isinstance(node.get("type"), str):
+        node["type"] = [node["type"], "null"]
+    if "properties" in node:  # PHP writes an empty object as [], and some write a field as its type's name
+        fields = node["properties"] if isinstance(node["properties"], dict) else {}
+        node["properties"] = {name: {"type": f} if isinstance(f, str) else f for name, f in fields.items()}
     if "type" in node:
         given = node["type"] if isinstance(node["type"], list) else [node["type"]]
         names = [_TYPES.get(str(name).lower()) for name in given]
