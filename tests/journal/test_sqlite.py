@@ -139,3 +139,23 @@ async def test_a_full_disk_stops_the_run_and_loses_nothing():
     close_stores()
     assert await collect.using(id="a")() == 10
     assert ran == list(range(10))
+
+
+async def test_a_start_that_is_cancelled_while_it_shares_a_commit_leaves_no_run_held():
+    @ew.flow
+    async def nap() -> None:
+        await asyncio.sleep(60)
+
+    others = [asyncio.create_task(nap()) for _ in range(2)]
+    await asyncio.sleep(0.01)
+    for passes in range(1, 4):  # before the commit, just after it, and once the run is under way
+        task = asyncio.create_task(double.using(id=f"cut{passes}")(1))
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert await double.using(id=f"cut{passes}")(1) == 2
+    for task in others:
+        task.cancel()
+    await asyncio.wait(others)
+    assert await ew.runs(status="running") == []

@@ -3,10 +3,10 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import json
 
@@ -19,6 +19,9 @@ from edgewise.journal.syncer import Syncer, settle
 from edgewise.types.errors import StoreError
 from edgewise.types.messages import Message, Usage
 from edgewise.types.trace import Status
+
+T = TypeVar("T")
+Change = Callable[[sqlite3.Connection], T]
 
 APPEND = "INSERT INTO records (run, data) SELECT n, ? FROM runs WHERE n = ? AND epoch = ?"
 INFO = "SELECT n, owner, id, name, principal, status, created, updated, usage, wake FROM runs"
@@ -56,22 +59,29 @@ class SqliteLease:
             raise self.failure
 
     async def release(self, status: Status, usage: Usage, wake: int | None = None) -> bool:
+        def let_go(db: sqlite3.Connection) -> bool | None:
+            found = db.execute("SELECT posts FROM runs WHERE n = ? AND epoch = ?", (self.n, self.epoch)).fetchone()
+            if not found or self.failure:
+                return None
+            posted: bool = found[0] != self.posts
+            db.executemany(APPEND, self.queued)
+            db.execute(
+                "UPDATE runs SET status = ?, usage = ?, wake = ?, updated = ?, owner = NULL, epoch = epoch + 1"
+                " WHERE n = ?",
+                ("paused" if posted and status == "waiting" else status, encode(usage), wake, now(), self.n),
+            )
+            self.store.held.discard(self.n)  # now, since another run may claim it before this task wakes
+            released.append(True)
+            return posted
+
+        released: list[bool] = []
         try:
-            if self.failure:
-                raise self.failure
-            with self.store.transaction() as db:
-                found = db.execute("SELECT posts FROM runs WHERE n = ? AND epoch = ?", (self.n, self.epoch)).fetchone()
-                if not found:
-                    raise fenced()
-                posted: bool = found[0] != self.posts
-                db.executemany(APPEND, self.queued)
-                db.execute(
-                    "UPDATE runs SET status = ?, usage = ?, wake = ?, updated = ?, owner = NULL, epoch = epoch + 1"
-                    " WHERE n = ?",
-                    ("paused" if posted and status == "waiting" else status, encode(usage), wake, now(), self.n),
-                )
+            posted = await self.store.change(let_go)
         finally:
-            self.store.held.discard(self.n)
+            if not released:
+                self.store.held.discard(self.n)
+        if posted is None:
+            raise self.failure or fenced()
         await self.store.sync()
         return posted
 
@@ -83,6 +93,26 @@ class Group:
         self._store, self._loop = store, asyncio.get_running_loop()
         self._leases: dict[SqliteLease, None] = {}
         self._waiters: tuple[list[asyncio.Future[None]], list[asyncio.Future[None]]] = [], []
+        self._changes: list[tuple[Change[Any], asyncio.Future[Any]]] = []
+
+    def change(self, change: Change[T]) -> asyncio.Future[T]:
+        """Make a change with the others of this pass. It is made even if its caller is cancelled."""
+        if not self._changes:
+            self._loop.call_soon(self._change)
+        self._changes.append((change, asyncio.Future(loop=self._loop)))
+        return self._changes[-1][1]
+
+    def _change(self) -> None:
+        changes, self._changes = self._changes, []
+        try:
+            with self._store.transaction() as db:
+                results = [change(db) for change, _ in changes]
+        except Exception as error:
+            return settle([waiter for _, waiter in changes], error)
+        for (_, waiter), result in zip(changes, results, strict=True):
+            if not waiter.done():
+                waiter.set_result(result)
+        return None
 
     def join(self, lease: SqliteLease, sync: bool) -> asyncio.Future[None]:
         if not self._leases:
@@ -158,18 +188,35 @@ class SqliteStore:
     def is_live(self, n: int, owner: str | None) -> bool:
         return n in self.held if self._owners.is_me(owner) else self._owners.alive(owner)
 
-    async def create(self, id: str, name: str, principal: str | None, first: Record) -> SqliteLease | None:
-        data = encode(first)
+    async def change(self, change: Change[T]) -> T:
+        if len(self.held) > 1:
+            return await self.groups.get().change(change)
         with self.transaction() as db:
-            made = db.execute(
+            return change(db)
+
+    async def create(self, id: str, name: str, principal: str | None, first: Record) -> SqliteLease | None:
+        data, wanted = encode(first), True
+        made: list[SqliteLease] = []
+
+        def insert(db: sqlite3.Connection) -> None:
+            query = (
                 "INSERT OR IGNORE INTO runs (id, name, principal, status, created, updated, owner)"
-                " VALUES (?, ?, ?, 'running', ?, ?, ?)",
-                (id, name, principal, first.at, first.at, self._owners.me()),
+                " VALUES (?, ?, ?, 'running', ?, ?, ?)"
             )
-            if not made.rowcount or made.lastrowid is None:
-                return None
-            db.execute(APPEND, (data, made.lastrowid, 1))
-            return SqliteLease(self, made.lastrowid, 1, 0)
+            if (
+                wanted
+                and (new := db.execute(query, (id, name, principal, first.at, first.at, self._owners.me()))).rowcount
+            ):
+                db.execute(APPEND, (data, new.lastrowid, 1))
+                made.append(SqliteLease(self, new.lastrowid or 0, 1, 0))
+
+        try:
+            await self.change(insert)
+        except BaseException:  # nobody will drive the run, so it must not count as held
+            wanted = False
+            self.held.difference_update(lease.n for lease in made)
+            raise
+        return made[0] if made else None
 
     def _unowned(self, db: sqlite3.Connection, id: str) -> tuple[int, int, int]:
         found = db.execute("SELECT n, owner, epoch, posts FROM runs WHERE id = ?", (id,)).fetchone()
