@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from edgewise.batch.cells import digest, plain, require_column
-from edgewise.batch.estimate import estimate
 from edgewise.batch.formats import Sheet, format_of
 from edgewise.batch.inputs import Inputs
 from edgewise.batch.ledger import Ledger
@@ -114,6 +113,8 @@ class Job:
 
     async def estimate(self) -> Estimate:
         """Check the input and price the job. No model is called, no tool runs and nothing is written."""
+        from edgewise.batch.estimate import estimate  # which loads all of `edgewise.check`
+
         async with self._opened() as (work, tally, ledger, make_target):
             target, planner = await self._plan(work, tally, ledger, make_target)
             return await estimate(self.flow, target.layout.inputs, work, tally, planner, self.max_usd)

@@ -1,6 +1,7 @@
 """`edgewise batch`: run a flow over the rows of a file or a table."""
 
 import asyncio
+import gc
 import shlex
 import signal
 import sys
@@ -78,6 +79,7 @@ def batch(
             separator="\t" if separator == r"\t" else separator,
         )
         stop = asyncio.Event()
+        gc.set_threshold(20_000)  # at the default of 700, it spends its time looking at the rows in flight
         result = asyncio.run(job.estimate()) if dry_run else asyncio.run(_run(job, stop))
     _finish(result, as_json, stop.is_set())
 
