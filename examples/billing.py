@@ -103,7 +103,7 @@ def void_charge(charge_id: str) -> Charge:
 
 INSTRUCTIONS = (
     "You answer a shop's billing questions. Use only the shop's records: the order, its charges and its refunds. "
-    "Tell the customer in two or three sentences what happened, and where their money is now."
+    "Answer the customer in two sentences: first what happened and why, then what has been refunded, if anything."
 )
 LIMITS = ew.Limits(turns=8, output_tokens=300)
 

@@ -137,15 +137,17 @@ def alert(service: str, at: str) -> str:
 @ew.flow(limits=LIMITS)
 async def one_call(service: str, at: str) -> Diagnosis:
     last = (await gather_evidence(service, at))[-1]
-    runbooks = await search_runbook(" ".join(errors(last.logs)))
+    symptoms = errors(last.logs)
+    events = [line for line in last.logs if line not in symptoms]
     facts = [
         alert(service, at),
-        f"The errors lead to the service {last.service}. Its log:\n" + "\n".join(last.logs),
-        {"abnormal metrics": last.abnormal, "runbooks": runbooks},
+        "\n".join([f"The errors lead to the service {last.service}. Its errors, which are symptoms:", *symptoms]),
+        {"abnormal metrics": last.abnormal, "runbooks": await search_runbook(" ".join(symptoms))},
+        "\n".join(["Its other log lines, of which one may be the change:", *events]),
     ]
 
     def is_logged(found: Diagnosis) -> str | None:
-        return None if found.change in last.logs else f"change must be one whole line of {last.service}'s log."
+        return None if found.change in events else f"change must be one of these lines, with its time: {events}"
 
     return await ew.ask(facts, output=Diagnosis, instructions=TASK, check=is_logged)
 
