@@ -119,7 +119,8 @@ def words(text: str, pattern: str, after: str = "") -> list[str]:
 def _whole(pattern: str, after: str) -> re.Pattern[str]:
     lead = rf"\b(?i:{re.escape(after)})\W{{1,4}}?" if after else ""
     # "12" is no word of "AB-12", "12.50" or "12@shop", but it is one of "Refund 12."
-    return re.compile(rf"{lead}(?<!\w)(?<!\w[-.@/])({pattern})(?![-.@/]?\w)")
+    # A very long word is passed over, because a pattern could backtrack in it for minutes.
+    return re.compile(rf"{lead}(?<!\w)(?<!\w[-.@/])(?!\w{{200}})({pattern})(?![-.@/]?\w)")
 
 
 def at(data: Any, *path: str) -> Any:

@@ -102,10 +102,14 @@ def quoted(rng, _):
     return [question, ("search", {"query": question}, ["because"]), ANSWER]
 
 
+def repeated(rng, number):
+    return [step for _ in range(8) for step in library(rng, number)]
+
+
 SHAPES = [library, keyed, nested, bare, retyped, prose, batched, parallel, filtered, first_only, branched, paged]
 
 
-@pytest.mark.parametrize("make", [*SHAPES, named, labelled, quoted])
+@pytest.mark.parametrize("make", [*SHAPES, named, labelled, quoted, repeated])
 async def test_every_lookup_turn_is_saved_with_no_extra_read(tmp_path, make):
     report = await shrunk(tmp_path, make)
     runs = [json.loads(text) for text in (tmp_path / "test.jsonl").read_text().splitlines()]
@@ -115,7 +119,7 @@ async def test_every_lookup_turn_is_saved_with_no_extra_read(tmp_path, make):
 
 async def test_the_count_is_of_the_held_out_runs(tmp_path):
     def other(rng, _):
-        return ["I am M-1234.", ("get_member", {"id": "M-9999"}, {"loans": []}), ANSWER]
+        return ["I am M-123456.", ("get_member", {"id": "M-9999"}, {"loans": []}), ANSWER]
 
     report = await shrunk(tmp_path, library, other)
     assert (report.model_calls, report.model_calls_saved, report.extra_reads) == (80, 0, 40)
@@ -177,7 +181,9 @@ async def test_a_write_is_never_moved_until_the_user_says_that_it_reads(tmp_path
         id = code(rng)
         return opened(rng, {"id": id}, ("stamp", {"id": id}, "ok"))
 
-    assert "stamp" not in (await shrunk(tmp_path, make)).code
+    report = await shrunk(tmp_path, make)
+    assert "stamp" not in report.code
+    assert "calls of stamp, but they may be writes" in report.notes[0]
     assert '"stamp"' in (await shrunk(tmp_path, make, reads=["stamp"])).code
     assert (await shrunk(tmp_path, make, writes=["get_root"])).code is None
     with pytest.raises(ew.UsageError, match="No run calls stomp"):

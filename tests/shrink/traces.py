@@ -42,7 +42,7 @@ async def shrunk(tmp_path, make, make_test=None, count=40, seed=0, **settings):
 
 def library(rng, _):
     """A pipeline: a member, then each of their loans, then an answer."""
-    member, loans = f"M-{rng.randrange(1000, 9999)}", [f"L{rng.randrange(10**6)}" for _ in range(rng.randint(1, 4))]
+    member, loans = f"M-{rng.randrange(10**5, 10**6)}", [f"L{rng.randrange(10**6)}" for _ in range(rng.randint(1, 4))]
     return [
         f"I am {member}. What is due?",
         ("get_member", {"id": member}, {"loans": [{"ref": loan} for loan in loans]}),

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from edgewise.evals.shrink import plan
 from edgewise.evals.shrink.candidates import candidates
-from edgewise.evals.shrink.firings import Firing, firings_of, unsaid
+from edgewise.evals.shrink.firings import Firing, firings_of
 from edgewise.evals.shrink.plan import Lookup
 from edgewise.evals.shrink.replay import World, replay
 from edgewise.evals.shrink.runs import Run
@@ -16,72 +16,82 @@ from edgewise.prefetch import Key
 
 MAX_LOOKUPS = 24
 MAX_GUARDS = 2
+PLAINER = 0.9  # a lookup with one more condition must be worth a tenth more to be preferred
 CAPS = (20, 10, 5, 3, 2, 1)
 # In standard errors, over cases. A fact about a result is the best of very many, so it must clear a high bar.
 SURE, QUITE_SURE, VERY_SURE = 0.7, 1.5, 2.5
 
 
+class Fit(Struct):
+    """A lookup, and the reads that it adds to those of the lookups chosen before it."""
+
+    lookup: Lookup
+    firings: list[Firing]
+
+    def guarded(self, guard: str) -> "Fit":
+        kept = [firing for firing in self.firings if any(guard in holds for holds in firing.holds)]
+        return Fit(structs.replace(self.lookup, guards=(*self.lookup.guards, guard)), kept)
+
+    def capped(self, most: int) -> "Fit":
+        return Fit(structs.replace(self.lookup, most=most), [firing for firing in self.firings if firing.index < most])
+
+
 def choose(runs: Sequence[Run], world: World, reads_per_turn: float) -> list[Lookup]:
     least = 2 if len({run.case for run in runs}) < 10 else 3
-    options = firings_of(candidates(runs, world.reads, least), runs, world, reads_per_turn)
+    options, unnamed = firings_of(candidates(runs, world.reads, least), runs, world, reads_per_turn)
     made: set[tuple[int, Key]] = set()
-    chosen: list[Lookup] = []
+    chosen: list[Fit] = []
     # A lookup's worth mostly falls as others are chosen, so only the leader is worked out again.
     bounds = {lookup: sum(max(0, firing.worth) for firing in firings) for lookup, firings in options.items()}
-    current: dict[Lookup, tuple[Lookup, list[Firing]]] = {}
+    current: dict[Lookup, Fit] = {}
     while bounds and len(chosen) < MAX_LOOKUPS:
         leader = max(bounds, key=lambda lookup: round(bounds[lookup], 6))
         if leader in current:
-            lookup, firings = current[leader]
-            chosen.append(structs.replace(lookup, note=_note(firings)))
-            made.update(firing.read for firing in firings)
+            chosen.append(current[leader])
+            made.update(firing.read for firing in current[leader].firings)
             current.clear()
-        elif fitted := _fit(leader, [firing for firing in options[leader] if firing.read not in made], least):
-            current[leader], bounds[leader] = fitted, _worth(fitted[1]) - 0.01 * len(fitted[0].guards)
+            continue
+        new = Fit(leader, [firing for firing in options[leader] if firing.read not in made])
+        if fit := _narrowed(new, least, unnamed.get(leader.tool)):
+            current[leader], bounds[leader] = fit, _worth(fit.firings) * PLAINER ** _frills(fit.lookup)
         else:
             del bounds[leader]
-    return _in_order(_pruned(chosen, runs, world, reads_per_turn))
+    kept = _pruned(chosen, list(unnamed.values()), runs, world, reads_per_turn)
+    return _in_order([structs.replace(fit.lookup, note=_note(fit.firings)) for fit in kept])
 
 
-def _fit(lookup: Lookup, firings: list[Firing], least: int) -> tuple[Lookup, list[Firing]] | None:
-    """The lookup with the conditions and the cap that pay, and the reads that it then makes, if it pays at all."""
-    if _hit_cases(firings) < least:
+def _frills(lookup: Lookup) -> int:
+    return len(lookup.guards) + bool(lookup.trigger) + sum(bool(source.after) for source in lookup.sources)
+
+
+def _narrowed(fit: Fit, least: int, unnamed: str | None) -> Fit | None:
+    """With the conditions and the cap that pay. None if it does not pay even so."""
+    if _hit_cases(fit.firings) < least:
         return None
     for _ in range(MAX_GUARDS + 1):
-        narrower = [(structs.replace(lookup, most=cap), [f for f in firings if f.index < cap]) for cap in CAPS]
-        if len(lookup.guards) < MAX_GUARDS:
-            for guard in _best_guards(firings):
-                kept = [firing for firing in firings if any(guard in holds for holds in firing.holds)]
-                narrower.append((structs.replace(lookup, guards=(*lookup.guards, guard)), kept))
-        narrower.sort(key=lambda option: -round(_worth(option[1]), 6))
-        for option, kept in narrower:
-            still = set(map(id, kept))
-            dropped = [firing for firing in firings if id(firing) not in still]
-            needed = _bar(lookup, option)
+        options = [(fit.capped(cap), QUITE_SURE) for cap in CAPS]
+        for guard in _best_guards(fit.firings) if len(fit.lookup.guards) < MAX_GUARDS else ():
+            bar = SURE if guard == unnamed else QUITE_SURE if guard.startswith("not seen.") else VERY_SURE
+            options.append((fit.guarded(guard), bar))
+        for option, bar in sorted(options, key=lambda pair: -round(_worth(pair[0].firings), 6)):
+            kept = set(map(id, option.firings))
+            loss = -_sureness(firing for firing in fit.firings if id(firing) not in kept)
             if (
-                _hit_cases(kept) >= least
-                and -_sureness(dropped) >= needed
-                and _sureness(kept) >= min(needed, QUITE_SURE)
+                _hit_cases(option.firings) >= least
+                and loss >= bar
+                and _sureness(option.firings) >= min(bar, QUITE_SURE)
             ):
-                lookup, firings = option, kept
+                fit = option
                 break
         else:
             break
-    if _sureness(firings) < SURE:
+    if _sureness(fit.firings) < SURE:
         return None
     # A cap that never cut anything still stands guard against a longer list than any that was seen.
-    widest = max(firing.index for firing in firings) + 1
-    return structs.replace(
-        lookup, most=min(lookup.most, *(c for c in CAPS if c >= min(20, max(5, 2 * widest))))
-    ), firings
-
-
-def _bar(lookup: Lookup, narrower: Lookup) -> float:
-    """How sure it must be that the reads which `narrower` drops are a loss."""
-    added = "".join(narrower.guards[len(lookup.guards) :])
-    if added.startswith("not seen.said"):
-        return SURE
-    return QUITE_SURE if not added or added.startswith("not seen.calls") else VERY_SURE
+    widest = max(firing.index for firing in fit.firings) + 1
+    nested = sum(map(plan.is_capped, fit.lookup.sources)) > 1  # the caps of nested loops multiply
+    room = min(CAPS[0], widest + 1 if nested else max(5, 2 * widest))
+    return fit.capped(min(fit.lookup.most, *(cap for cap in CAPS if cap >= room)))
 
 
 def _best_guards(firings: list[Firing]) -> list[str]:
@@ -117,24 +127,26 @@ def _note(firings: list[Firing]) -> str:
     return f"The agent made {hits} of these {len(firings)} reads itself, in {_hit_cases(firings)} cases."
 
 
-def _pruned(lookups: list[Lookup], runs: Sequence[Run], world: World, reads_per_turn: float) -> list[Lookup]:
+def _pruned(fits: list[Fit], guards: list[str], runs: Sequence[Run], world: World, reads_per_turn: float) -> list[Fit]:
     """Lookups set each other off, so each must also pay when all of them are executed together."""
 
-    def worth(some: list[Lookup]) -> float:
-        tally = replay(plan.load(plan.module(some)), runs, world)
-        in_turns = tally.tokens_extra * tally.saved / (tally.tokens_saved or 1)
-        return tally.saved - max((tally.extra + tally.follow_on) / reads_per_turn, in_turns)
+    def worth(some: list[Fit]) -> float:
+        tally = replay(plan.load(plan.module([fit.lookup for fit in some])), runs, world)
+        tokens_in_calls = tally.tokens_extra * tally.model_calls / (tally.tokens or 1)
+        return tally.saved - max((tally.extra + tally.follow_on) / reads_per_turn, tokens_in_calls)
 
-    best = worth(lookups)
-    named = dict.fromkeys(guard for lookup in lookups for source in lookup.sources if (guard := unsaid(source)))
-    for index in reversed(range(len(lookups))):
-        lookup, before, after = lookups[index], lookups[:index], lookups[index + 1 :]
-        guards = [g for g in named if g not in (*lookup.guards, *map(unsaid, lookup.sources))][:3]
-        narrower = [[structs.replace(lookup, guards=(*lookup.guards, guard))] for guard in guards]
-        for option in [[], *narrower]:
+    best = worth(fits)
+    for index in reversed(range(len(fits))):
+        fit, before, after = fits[index], fits[:index], fits[index + 1 :]
+        narrower = [fit.guarded(guard) for guard in guards]
+        # Only a condition that keeps most of the lookup's good reads is worth executing.
+        narrower = [
+            n for n in narrower if len(n.firings) < len(fit.firings) and _worth(n.firings) > _worth(fit.firings) / 2
+        ]
+        for option in [[], *([each] for each in narrower[:3])]:
             if (value := worth(tried := [*before, *option, *after])) >= best + 0.5 * len(option):
-                lookups, best = tried, value
-    return lookups if best > 0 else []
+                fits, best = tried, value
+    return fits if best > 0 else []
 
 
 def _in_order(lookups: list[Lookup]) -> list[Lookup]:

@@ -29,6 +29,9 @@ class Effect(Struct, frozen=True):
     why: str
 
 
+UNKNOWN = Effect(False, "nothing shows that it is a read")
+
+
 def infer(
     runs: Sequence[Run], declared: Mapping[str, Effect], reads: Collection[str], writes: Collection[str]
 ) -> dict[str, Effect]:
@@ -58,7 +61,7 @@ def _by_name(name: str) -> Effect:
         verbs += [word for word in own[1:] if word in ("get", "lookup")]
         if verbs:
             return Effect(True, f'its name has "{verbs[0]}"')
-    return Effect(False, "nothing shows that it is a read")
+    return UNKNOWN
 
 
 def _words(name: str) -> list[str]:

@@ -30,31 +30,32 @@ class Firing(Struct):
 
 def firings_of(
     lookups: Sequence[Lookup], runs: Sequence[Run], world: World, reads_per_turn: float
-) -> dict[Lookup, list[Firing]]:
+) -> tuple[dict[Lookup, list[Firing]], dict[str, str]]:
+    """Also gives, for some tools, the condition that the user has named nothing for that tool to look up."""
     walker = _Walker(lookups, runs, world, reads_per_turn)
     for number, run in enumerate(runs):
         walker.walk(number, run)
     # "The user has named no such thing" is a fair condition only for the pattern that best picks out such things.
     telling: dict[str, tuple[float, str]] = {}
     for lookup, firings in walker.found.items():
-        guard = len(lookup.sources) == 1 and unsaid(lookup.sources[0])
+        guard = len(lookup.sources) == 1 and _unsaid(lookup.sources[0])
         if guard and sum(firing.worth > 0 for firing in firings) > TELLING * len(firings):
             option = sum(firing.worth for firing in firings), guard
             telling[lookup.tool] = max(option, telling.get(lookup.tool, option))
     noise = walker.said.keys() - {guard for _, guard in telling.values()}
     for absent in walker.absences:
         absent[:] = [guard for guard in absent if guard not in noise]
-    return walker.found
+    return walker.found, {tool: guard for tool, (_, guard) in telling.items()}
 
 
-def unsaid(source: Source) -> str:
+def _unsaid(source: Source) -> str:
     return f"not seen.said({pattern_code(source)})" if source.kind == "said" and not source.after else ""
 
 
 class _Walker:
     def __init__(self, lookups: Sequence[Lookup], runs: Sequence[Run], world: World, reads_per_turn: float) -> None:
         self.found: dict[Lookup, list[Firing]] = {lookup: [] for lookup in lookups}
-        self.said = {unsaid(s): s.pattern for lookup in lookups for s in lookup.sources if unsaid(s)}
+        self.said = {_unsaid(s): s.pattern for lookup in lookups for s in lookup.sources if _unsaid(s)}
         self.absences: list[list[str]] = []
         self._world, self._least_cost, self._facts = world, 1 / reads_per_turn, Facts(runs)
         self._probes = [(each.tool, plan.probe(each), each.variables, self.found[each]) for each in lookups]

@@ -1,8 +1,9 @@
 """How regular an agent is: whether its next step follows from its last ones, and whether its runs take known paths."""
 
+import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby, islice, pairwise
 
 from msgspec import Struct
@@ -15,7 +16,8 @@ from edgewise.prefetch import Call
 Choice = tuple[str, ...]  # the tools that one model call asked for; none if it answered
 USER: Choice = ("",)
 MEMORY = 3  # steps
-SHUFFLES = 199
+SHUFFLES = 199  # to beat all but one of them is significant at 1%
+ORDERED = 0.95  # of the entropy of shuffled calls, at most
 
 
 class Decision(Struct):
@@ -113,19 +115,19 @@ def is_ordered(runs: Sequence[Run]) -> bool:
     orders = [order for run in runs if (order := [choice_of(step) for step in run.turns if step.calls])]
     if 5 * sum(len(set(order)) > 1 for order in orders) <= len(orders):
         return True  # there is hardly any order to get wrong
-    total, observed, rng = sum(map(len, orders)), _regularity(orders), random.Random(0)
-    if observed == total or len({tuple(choice for choice, _ in groupby(order)) for order in orders}) == 1:
+    if len({tuple(choice for choice, _ in groupby(order)) for order in orders}) == 1:
         return True
-    chance = sorted(_regularity(rng.sample(order, len(order)) for order in orders) for _ in range(SHUFFLES))
-    if chance[-2] == total:
-        return True  # too few runs to tell: even a perfect order could be chance
-    usual = chance[SHUFFLES // 2]
-    return observed > chance[-2] and observed - usual >= (total - usual) / 10
+    observed, rng = _surprise(orders), random.Random(0)
+    chance = sorted(_surprise(rng.sample(order, len(order)) for order in orders) for _ in range(SHUFFLES))
+    if not (observed and chance[1]):
+        return True  # a perfect order, or so few runs that even a perfect one could be chance
+    return observed < min(chance[1], ORDERED * chance[SHUFFLES // 2])
 
 
-def _regularity(orders: Iterable[Sequence[Choice]]) -> int:
-    """How many calls are the most usual one after the call before."""
-    best: dict[Hashable, int] = {}
-    for (before, _), count in Counter(pair for order in orders for pair in pairwise([USER, *order])).items():
-        best[before] = max(best.get(before, 0), count)
-    return sum(best.values())
+def _surprise(orders: Iterable[Sequence[Choice]]) -> float:
+    """The entropy of the calls, each given the one before."""
+    pairs = Counter(pair for order in orders for pair in pairwise([USER, *order]))
+    totals: Counter[Choice] = Counter()
+    for (before, _), count in pairs.items():
+        totals[before] += count
+    return math.fsum(count * math.log(totals[before] / count) for (before, _), count in pairs.items())

@@ -123,7 +123,7 @@ def _value(origin: Origin, names: dict[Source, str]) -> str:
     return f"{origin.cast}({code})" if origin.cast else code
 
 
-def _is_capped(source: Source) -> bool:
+def is_capped(source: Source) -> bool:
     return source.kind not in ("call", "message")
 
 
@@ -135,7 +135,7 @@ def _lines(lookup: Lookup) -> Iterator[str]:
     names, indent = lookup.variables, "    "
     if lookup.note:
         yield f"{indent}# {lookup.note}"
-    blocks = [f"for {name} in {_iterable(s, names)}{f'[:{lookup.most}]' * _is_capped(s)}:" for s, name in names.items()]
+    blocks = [f"for {name} in {_iterable(s, names)}{f'[:{lookup.most}]' * is_capped(s)}:" for s, name in names.items()]
     if lookup.trigger and not any(_depth(guard, names) == 1 for guard in lookup.guards):
         blocks[0] = f"if seen.calls({literal(lookup.trigger.tool)}):"
     # Each condition stands just inside the last loop that it needs.
@@ -194,9 +194,9 @@ def probe(lookup: Lookup) -> Any:
     """The same loops without conditions, yielding the arguments, the deepest index, and each loop's value."""
     names, lines, indexes = lookup.variables, ["def probe(seen):"], ["0", "0"]
     for depth, (source, name) in enumerate(names.items(), 1):
-        cap = f"[:{lookup.most}]" * _is_capped(source)
+        cap = f"[:{lookup.most}]" * is_capped(source)
         lines.append(f"{' ' * depth}for index{depth}, {name} in enumerate({_iterable(source, names)}{cap}):")
-        indexes += [f"index{depth}"] * _is_capped(source)
+        indexes += [f"index{depth}"] * is_capped(source)
     arguments, values = ", ".join(_arguments(lookup)), ", ".join(names.values())
     lines.append(f"{' ' * (len(names) + 1)}yield {{{arguments}}}, max({', '.join(indexes)}), [{values}]")
     namespace = dict(vars(helpers))

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct, field
 
-from edgewise.evals.shrink.runs import Run, tokens_of
-from edgewise.prefetch import MAX_READS, Call, Key, Prefetch, Seen, key_of, pending
+from edgewise.evals.shrink.runs import BYTES_PER_TOKEN, Run, tokens_of
+from edgewise.prefetch import MAX_READS, MISSING, Call, Key, Prefetch, Seen, key_of, pending
 from edgewise.types.errors import UsageError
 
 
@@ -109,7 +109,7 @@ class _Replay:
                 continue
             if index >= run.past:
                 left -= self._read_ahead(writes, left)
-                cost = context - sum(len(call.text) for call in step.calls) // 4
+                cost = context - sum(len(call.text) for call in step.calls) // BYTES_PER_TOKEN
                 self.model_calls += 1
                 self.tokens += cost
                 if step.calls and self._ahead.issuperset(call.key for call in step.calls):
@@ -149,4 +149,8 @@ class _Replay:
         self.stale += wanted is not None
         likely = self._world.likely(key)
         self._carried += tokens_of(likely) if likely else 0
-        return Call(name, args, likely.text if likely and self._stand_ins else "")
+        if likely and self._stand_ins:
+            return Call(name, args, likely.text)
+        unknown = Call(name, args, "")
+        unknown.result = MISSING
+        return unknown

@@ -9,7 +9,7 @@ from msgspec import Struct
 from edgewise.evals.shrink import files, paths, plan
 from edgewise.evals.shrink.choose import choose
 from edgewise.evals.shrink.conditions import Facts
-from edgewise.evals.shrink.effects import Effect, infer
+from edgewise.evals.shrink.effects import UNKNOWN, Effect, infer
 from edgewise.evals.shrink.orderings import Ordering, orderings
 from edgewise.evals.shrink.replay import Tally, World, replay
 from edgewise.evals.shrink.runs import Run, sample
@@ -136,8 +136,20 @@ def analyse(
         ],
         lookups=len(lookups),
         code=code if lookups or given else None,
-        notes=[],
+        notes=_doubts(some, effects, reads_per_turn) if ordered and given is None else [],
     )
+
+
+def _doubts(runs: Sequence[Run], effects: Mapping[str, Effect], reads_per_turn: float) -> list[str]:
+    """Point out the tools whose effect is worth stating, because code could make their calls."""
+    unknown = {name for name, effect in effects.items() if effect is UNKNOWN}
+    if not unknown:
+        return []
+    few = runs[: SAMPLE_RUNS // 4]
+    world = World(few, unknown | {name for name, effect in effects.items() if effect.read})
+    names = sorted(unknown & {lookup.tool for lookup in choose(few, world, reads_per_turn)})
+    advice = "If one changes nothing, say so with --read TOOL."
+    return [f"Code could also make the calls of {', '.join(names)}, but they may be writes. {advice}"] * bool(names)
 
 
 def _verdict(
