@@ -38,7 +38,7 @@ class Cluster:
 
     async def until(self, condition):
         while not (await met if asyncio.iscoroutine(met := condition()) else met):
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.1)
 
 
 @pytest.fixture(scope="session")
@@ -61,4 +61,4 @@ def cluster(isolated, tmp_path, monkeypatch, postgres_server, postgres_url, temp
         worker.kill()
         worker.wait()
     if made.workers:
-        print(made.log)
+        print(made.log[-5000:])

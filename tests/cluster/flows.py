@@ -20,7 +20,7 @@ def happen(what):
 async def gate(name):
     """Holds a run where it is until the test opens the gate."""
     while not Path(os.environ["WORLD"]).with_name(name).exists():
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.25)
 
 
 async def release(order: str) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import edgewise as ew
-from edgewise.cluster.temporal import ATTEMPTS
+from edgewise.cluster.worker import MOST_LOST
 from tests.cluster import flows
 
 pytestmark = pytest.mark.timeout(240)
@@ -122,5 +122,5 @@ async def test_a_run_that_kills_its_workers_fails_in_the_end(cluster):
     while not running.done():
         worker = cluster.worker()
         await cluster.until(lambda: running.done() or worker.poll() is not None)  # noqa: B023
-    assert f"lost {ATTEMPTS} workers" in str(running.result().error)
-    assert len(cluster.workers) <= ATTEMPTS + 1
+    assert f"lost {MOST_LOST} workers" in str(running.result().error)
+    assert len(cluster.workers) == MOST_LOST + 1

@@ -96,6 +96,7 @@ class LocalTemporal:
         log = self._folder / "temporal.log"
         command: list[str | Path] = [self._program, "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
         command += ["--port", str(self._port), "--db-filename", self._folder / "temporal.db"]
+        command += ["--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=NORMAL"]
         command += ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
         with log.open("a") as output:
             environment = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}

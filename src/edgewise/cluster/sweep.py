@@ -14,7 +14,7 @@ from edgewise.runtime import entries
 from edgewise.types.errors import StoreError
 
 PERIOD = 3.0  # seconds, which is also how long a caller has to send its own signal
-AGAIN = 300.0  # seconds after which a run that is still queued is signalled once more
+AGAIN = 60.0  # seconds after which a run that is still queued is signalled once more
 
 log = logging.getLogger("edgewise.cluster")
 

@@ -7,14 +7,13 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
-from temporalio.exceptions import ActivityError
 
 from edgewise.journal.postgres.store import PostgresStore
 from edgewise.journal.store import Store
 from edgewise.types.errors import StoreError, UsageError
 
-DRIVE, GIVE_UP = "edgewise.drive", "edgewise.give_up"
-ATTEMPTS = 5  # workers that one run may lose in a row
+DRIVE = "edgewise.drive"
+ATTEMPTS = 8
 HEARTBEAT_TIMEOUT = timedelta(seconds=5)
 LONGEST_DRIVE = timedelta(days=30)  # Temporal wants a bound; the run's own is Limits(seconds=)
 
@@ -34,19 +33,14 @@ class RunWorkflow:
     async def run(self, id: str) -> None:
         while self.woken:
             self.woken = False
-            try:
-                handed_back = await _activity(DRIVE, id)
-            except ActivityError:
-                handed_back = await _activity(GIVE_UP, id)
+            handed_back = await workflow.execute_activity(
+                DRIVE,
+                id,
+                start_to_close_timeout=LONGEST_DRIVE,
+                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                retry_policy=RetryPolicy(timedelta(milliseconds=200), 1.5, maximum_attempts=ATTEMPTS),
+            )
             self.woken = self.woken or handed_back
-
-
-async def _activity(name: str, id: str) -> bool:
-    retries = RetryPolicy(timedelta(milliseconds=200), maximum_attempts=ATTEMPTS)
-    handed_back: bool = await workflow.execute_activity(
-        name, id, start_to_close_timeout=LONGEST_DRIVE, heartbeat_timeout=HEARTBEAT_TIMEOUT, retry_policy=retries
-    )
-    return handed_back
 
 
 class Temporal:

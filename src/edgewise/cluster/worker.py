@@ -10,7 +10,6 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker as TemporalWorker
 
 from edgewise.cluster import temporal
@@ -20,6 +19,7 @@ from edgewise.cluster.sweep import sweep
 from edgewise.cluster.temporal import RunWorkflow, Temporal
 from edgewise.journal import records as r
 from edgewise.journal.history import History
+from edgewise.journal.store import RunInfo
 from edgewise.models.limiter import Limiter
 from edgewise.runtime import control, driver, entries
 from edgewise.runtime.branch import Branch
@@ -29,8 +29,9 @@ from edgewise.runtime.runnable import Runnable
 from edgewise.types import errors
 
 HEARTBEAT = 1.0  # seconds
+MOST_LOST = 3  # workers that one run may lose in a row
+
 log = logging.getLogger("edgewise.cluster")
-Job = Callable[[str], Coroutine[Any, Any, bool]]
 
 
 class Worker:
@@ -40,7 +41,7 @@ class Worker:
         self._link, self._store, self._concurrency = link, link.store, concurrency
         self._loop = asyncio.get_running_loop()
         self._roots: dict[object, Branch] = {}
-        self._jobs: set[Future[bool]] = set()
+        self._jobs: dict[str, Future[bool]] = {}
         self._draining: Future[None] = Future()
 
     async def run(self, stop: asyncio.Event, grace: float) -> None:
@@ -62,7 +63,7 @@ class Worker:
                 root.halt = root.halt or driver.Paused()
             log.info("Draining %d runs.", len(self._roots))
             self._loop.call_later(grace, self._interrupt)
-            await asyncio.gather(polling, *map(asyncio.wrap_future, list(self._jobs)), return_exceptions=True)
+            await asyncio.gather(polling, *map(asyncio.wrap_future, list(self._jobs.values())), return_exceptions=True)
             Limiter.shared = None
         for task in (*done, polling):
             task.result()
@@ -76,7 +77,7 @@ class Worker:
             self._link.client,
             task_queue=self._link.queue,
             workflows=[RunWorkflow],
-            activities=[self._activity(temporal.DRIVE, self._drive), self._activity(temporal.GIVE_UP, self._give_up)],
+            activities=[self._activity],
             max_cached_workflows=0,  # a dead worker's sticky queue would hold up the takeover
             max_concurrent_activities=self._concurrency,
             max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT),
@@ -92,35 +93,35 @@ class Worker:
         except RuntimeError as error:
             raise errors.StoreError(f"Temporal refused this worker: {error}") from None
 
-    def _activity(self, name: str, job: Job) -> Job:
-        @activity.defn(name=name)
-        async def perform(id: str) -> bool:
-            # If Temporal gives this attempt up, the job goes on: it is the journal that says who owns the run.
-            self._jobs.add(sent := asyncio.run_coroutine_threadsafe(job(id), self._loop))
-            sent.add_done_callback(self._jobs.discard)
-            outcome = asyncio.wrap_future(sent)
+    @activity.defn(name=temporal.DRIVE)
+    async def _activity(self, id: str) -> bool:
+        # If Temporal gives this attempt up, the job goes on: it is the journal that says who owns the run.
+        earlier = self._jobs.get(id)
+        job = self._jobs[id] = earlier or asyncio.run_coroutine_threadsafe(self._drive(id), self._loop)
+        job.add_done_callback(lambda _: self._jobs.pop(id, None))
+        outcome = asyncio.wrap_future(job)
+        try:
             while not (await asyncio.wait([outcome], timeout=HEARTBEAT))[0]:
                 activity.heartbeat()
-            if error := outcome.exception():
-                log.warning("run %s: %s", id, error)
-                raise ApplicationError(type(error).__name__) from None  # its message may quote the run
-            return outcome.result()
-
-        return perform
+        except asyncio.CancelledError:
+            return True
+        return outcome.result() or earlier is not None  # an earlier job may not have seen what woke this one
 
     async def _drive(self, id: str) -> bool:
-        """Drive a run if it is in want of a driver. True means that this worker hands it back."""
-        while not self._draining.done():
-            info = await self._store.get(id)
-            if info and info.status == "running":  # an owner that Temporal has lost may be alive, or not yet known dead
-                await asyncio.sleep(0.25)
-                continue
-            if not info or not (
-                info.status == "paused" or (info.status == "waiting" and (info.wake or 1e99) <= r.now())
-            ):
-                return False
-            with suppress(errors.RunBusy):
-                return await self._resume(id)
+        """Drive a run if it is in want of a driver. True means that it is handed back, to be looked at again."""
+        try:
+            while not self._draining.done():
+                info = await self._store.get(id)
+                if info and info.status == "running":  # its owner is alive, or not yet known to be dead
+                    await asyncio.sleep(0.25)
+                elif info and (info.status == "paused" or (info.status == "waiting" and _is_due(info))):
+                    with suppress(errors.RunBusy):
+                        return await self._resume(id)
+                else:
+                    return False
+        except Exception as error:  # not for Temporal to see, since it may quote the run; the sweep tries again
+            log.warning("run %s: %s", id, error)
+            return False
         return True
 
     async def _resume(self, id: str) -> bool:
@@ -140,8 +141,8 @@ class Worker:
             run = await driver.resume(target, id, hook=hook, undo=cancelled)
             if ticket not in self._roots:  # it was over by the time that it was handed to us
                 await self._end(id, None)
-        except errors.UsageError as error:
-            if isinstance(error, errors.RunBusy | errors.RunNotFound):
+        except errors.EdgewiseError as error:
+            if isinstance(error, errors.RunBusy | errors.RunNotFound | errors.StoreError):
                 raise
             await self._end(id, error)
             run = await control.get_run(id)
@@ -154,6 +155,10 @@ class Worker:
     def _target(self, id: str, records: list[r.Record], since: int) -> Runnable[..., Any]:
         started = records[0]
         assert isinstance(started, r.Started) and started.entry
+        drives = [record for record in records if isinstance(record, r.Resumed | r.Ended | r.Handed)][-MOST_LOST:]
+        if [type(record) for record in drives] == [r.Resumed] * MOST_LOST:
+            message = f"Run {id} lost {MOST_LOST} workers in a row, and may be what kills them. It can be resumed."
+            raise errors.EdgewiseError(message)
         if not (target := entries.loaded(started.entry)):
             raise errors.UsageError(
                 f"The worker has not loaded {started.entry.name} from {started.entry.file}. "
@@ -166,12 +171,6 @@ class Worker:
                 break
         return target
 
-    async def _give_up(self, id: str) -> bool:
-        message = f"Run {id} lost {temporal.ATTEMPTS} workers in a row, and may be what kills them. It can be resumed."
-        with suppress(errors.RunNotFound):
-            await self._end(id, errors.EdgewiseError(message))
-        return False
-
     async def _end(self, id: str, error: Exception | None) -> None:
         """Mark as failed a run that cannot be driven, unless it has come to an end of its own."""
         lease = await control.when_free(id, lambda: self._store.claim(id))
@@ -179,6 +178,10 @@ class Worker:
         if not (ended := driver.ending(records, undo=False)):
             lease.append(ended := r.Ended("", r.now(), "failed", error=to_failure(error) if error else None))
         await lease.release(ended.status, History(records).usage)
+
+
+def _is_due(info: RunInfo) -> bool:
+    return info.wake is not None and info.wake <= r.now()
 
 
 async def _in_a_thread(work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -160,6 +160,8 @@ async def _drive(target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hoo
     watch = WATCH.get()
     watch.add(run)
     try:
+        if not fresh:
+            await lease.commit()  # so that a run which kills its process can be seen to have done so
         work = _outcome(run, target, given)
         ended, output, error = await (observers.active.run(run, target, given, work) if observers.active else work)
     except (asyncio.CancelledError, KeyboardInterrupt, SystemExit, Exception):
