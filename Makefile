@@ -2,7 +2,7 @@
 PYTHON ?= python3
 UV := $(shell command -v uv || echo .uv/bin/uv)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(UV)
 	$(UV) run --locked --no-dev --extra local python examples/billing.py
@@ -15,6 +15,9 @@ lint: $(UV)
 	$(UV) run --locked --all-extras ruff format --check .
 	$(UV) run --locked --all-extras mypy
 	$(UV) run --locked --all-extras lint-imports
+
+bench: $(UV)
+	$(UV) run --locked --no-dev python benchmarks/peers/run.py
 
 .uv/bin/uv:
 	$(PYTHON) -m venv .uv
