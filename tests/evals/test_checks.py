@@ -57,6 +57,14 @@ async def test_a_call_that_failed_is_not_the_call_that_was_expected():
     assert await problems("look missing; Done", calls=Called(tool=look, fails=True)) == []
 
 
+async def test_text_that_looks_the_same_is_the_same():
+    assert await problems("Cafe\u0301\xa049", output="Café 49", contains="CAFÉ 4") == []
+
+
+async def test_an_agent_is_not_sent_a_missing_input():
+    assert "has no input" in (await problems(None))[0]
+
+
 async def test_approvals():
     assert await problems("void a; Done") == ["status: the run is waiting, not done"]
     assert await problems("void a; Done", status="waiting", calls=Called(tool="void", args={"order": "a"})) == []

@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+import unicodedata
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any, Literal
 
@@ -53,10 +54,19 @@ def fits(actual: Any, expected: Any) -> bool:
     if isinstance(expected, list):
         return isinstance(actual, list) and len(actual) == len(expected) and all(map(fits, actual, expected))
     if isinstance(actual, str) and isinstance(expected, str):
-        return actual.strip() == expected.strip()
+        return _plain(actual).strip() == _plain(expected).strip()
     if type(actual) is float and type(expected) in (int, float):
         return math.isclose(actual, expected)
     return bool(actual == expected) and isinstance(actual, bool) == isinstance(expected, bool)
+
+
+def _plain(text: str) -> str:
+    """Without the differences that nobody can see: no-break spaces, and how an accent is composed."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
+
+
+def _has(text: str, phrase: str) -> bool:
+    return _plain(phrase).casefold() in _plain(text).casefold()
 
 
 def shown(value: Any, width: int = 160) -> str:
@@ -72,10 +82,10 @@ def _output(run: Trajectory, expect: Expect) -> Iterator[str]:
             yield f"expected {shown(wanted)}, got {shown(run.data)}"
     text = run.text if run.status == "done" else run.error or ""
     for phrase in expect.contains:
-        if phrase.casefold() not in text.casefold():
+        if not _has(text, phrase):
             yield f"{shown(phrase)} is not in {shown(text)}"
     for phrase in expect.excludes:
-        if phrase.casefold() in text.casefold():
+        if _has(text, phrase):
             yield f"{shown(phrase)} is in {shown(text)}"
     for pattern in expect.matches:
         if not pattern.search(text):

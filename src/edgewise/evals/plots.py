@@ -8,10 +8,10 @@ from html import escape
 from edgewise.evals.comparison import Comparison
 from edgewise.evals.crossover import Crossover
 from edgewise.evals.stats import Estimate
-from edgewise.evals.tables import UNITS, amount
+from edgewise.evals.tables import UNITS, amount, where_cheaper
 
 WIDTH, HEIGHT = 480, 300
-LEFT, RIGHT, TOP, BOTTOM = 72, 20, 34, 46
+LEFT, RIGHT, TOP, BOTTOM = 84, 30, 34, 46
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 
@@ -43,6 +43,8 @@ class Axis:
         return [step * index for index in range(math.ceil(round(top / step, 9)) + 1)]
 
     def show(self, value: float) -> str:
+        if self.unit == "usd":
+            return f"${value:,.6f}".rstrip("0").rstrip(".")
         return f"{value:.0%}" if self.unit == "share" else amount(value, self.unit)
 
 
@@ -69,8 +71,10 @@ def chart(title: str, across: Axis, up: Axis, series: dict[str, Sequence[Point]]
         parts.append(f'<path d="M{x(mark)} {TOP}v{height}" stroke="#222" stroke-dasharray="4 4"/>')
     for index, (name, each) in enumerate(series.items()):
         colour, inside = COLOURS[index % len(COLOURS)], [point for point in each if point.y <= ys[-1]]
-        shift = 3 * (index - (len(series) - 1) / 2) if len(series) < 5 else 0  # so that equal points stay in sight
-        dots = [(x(point.x) + shift * (len(each) < 12), y(point.y), point) for point in inside]
+        shift = (
+            3 * (index - (len(series) - 1) / 2) if across.unit == "count" else 0
+        )  # so that equal points stay in sight
+        dots = [(x(point.x) + shift, y(point.y), point) for point in inside]
         line = " ".join(f"{at},{level}" for at, level, _ in dots)
         parts.append(f'<g stroke="{colour}" fill="{colour}"><polyline points="{line}" fill="none" stroke-width="2"/>')
         for at, level, point in dots if len(each) < 12 else ():
@@ -127,5 +131,5 @@ def crossing(each: Crossover, unit: str) -> str:
     middle = max(mix.per_right(at) or 0 for mix in each.mixes for at in (0.5, each.share or 0.5))
     highest = max((point.y for points in series.values() for point in points), default=0)
     up = Axis(f"{UNITS[unit]} per right answer", unit, min(highest, 2 * middle) or None)
-    title = "No crossover found" if each.share is None else f"Crossover at {each.share:.0%}"
-    return chart(title, Axis("share of unforeseen inputs", "share"), up, series, each.share)
+    title = f"Where {each.agent} is cheaper: {where_cheaper(each)}"
+    return chart(title, Axis("share of unforeseen inputs", "share"), up, series, each.share or None)

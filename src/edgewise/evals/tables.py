@@ -149,18 +149,21 @@ def cannot_handle(found: Comparison, listed: int = LISTED) -> Table:
     return Table("Never right", ("build", "gives", "cases", "which"), rows)
 
 
-def crossovers(found: Comparison, given: Sequence[Crossover]) -> Table:
-    def where(each: Crossover) -> str:
-        if each.share is None:
-            return "no crossover found"
-        if each.until == 1:
-            return f"above {each.share:.0%}" if each.share else "at any share"
-        return f"only from {each.share:.0%} to {each.until:.0%}"
+def where_cheaper(each: Crossover) -> str:
+    if each.share is None:
+        return "no crossover found"
+    if each.until == 1:
+        return f"above {each.share:.0%}" if each.share else "at any share"
+    return f"only from {each.share:.0%} to {each.until:.0%}"
 
+
+def crossovers(found: Comparison, given: Sequence[Crossover]) -> Table:
     def interval(each: Crossover) -> str:
         return " to ".join(dict.fromkeys("never" if end is None else f"{end:.0%}" for end in each.interval))
 
-    rows = [(f"{each.agent} vs {each.code}", where(each), interval(each), f"{each.found:.0%}") for each in given]
+    rows = [
+        (f"{each.agent} vs {each.code}", where_cheaper(each), interval(each), f"{each.found:.0%}") for each in given
+    ]
     note = f"From {len(found.cases) - len(found.unforeseen)} foreseen and {len(found.unforeseen)} unforeseen cases."
     if not found.labelled:
         note += f" No case is marked, so those that {found.first} never got right count as unforeseen."

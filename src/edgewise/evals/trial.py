@@ -129,6 +129,8 @@ async def _drive(flow: Runnable[..., Any], case: Case) -> Run[Any]:
 
 def _arguments(flow: Runnable[..., Any], given: Any) -> tuple[Sequence[Any], dict[str, Any]]:
     if not isinstance(flow, Function):
+        if given is None:
+            raise errors.InvalidArguments(f"The case has no input, and {flow.name} needs a prompt.", fields={})
         return [given], {}
     names = flow.parameters.names
     if isinstance(given, dict) and (len(names) != 1 or given.keys() == set(names)):
