@@ -8,14 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgewise.check import explain
+from edgewise.check import distance, explain
 from edgewise.check.bounds import Biller, Typical
 from edgewise.check.graph import draw
 from edgewise.check.pricing import Pricing
 from edgewise.check.reader.program import Entry, Program
 from edgewise.check.results import Bill, Estimate, Function, Graph, Recorded, Total
-from edgewise.check.source import PROMPT_SUFFIXES, discover
+from edgewise.check.source import PROMPT_SUFFIXES, Site, discover
+from edgewise.check.steps import Block, Unresolved
 
+READ_ALL = 15_000  # lines; past this, the functions of a file that is far from any model are only listed
 RECURSION_LIMIT = 12_000  # the reader takes several frames for each level of the source, and of the calls in it
 _UNKNOWN = Total(None, None, None, None)
 _settings = threading.RLock()
@@ -42,13 +44,24 @@ class Analysis:
         self.paths = [path for path in found if path.suffix not in PROMPT_SUFFIXES]
         self.prompt_files = [path for path in found if path.suffix in PROMPT_SUFFIXES]
         self.program = Program(self.paths)
+        large = sum(source.text.count("\n") for path in self.paths if (source := self.program.source(path))) > READ_ALL
+        self._near = distance.near_models(self.paths, self.program.finder) if large else None
         self.entries: dict[Path, list[Entry]] = {}
         self._billers: dict[tuple[Pricing, bool, Typical | None], Biller] = {}
 
     def read(self, path: Path) -> list[Entry]:
         if path not in self.entries:
-            self.entries[path] = self.program.entries(path)
+            far = self._near is not None and path not in self._near
+            self.entries[path] = self._listed(path) if far else self.program.entries(path)
         return self.entries[path]
+
+    def _listed(self, path: Path) -> list[Entry]:
+        if (source := self.program.source(path)) is None:
+            return []
+        unread: Block = [Unresolved(Site(source, 1), "")]
+        found = sorted(dict(distance.definitions(source)).items(), key=lambda pair: pair[1])
+        entries = [Entry(name, Site(source, line), "function", unread) for name, line in found]
+        return [Entry("<module>", Site(source, 1), "module", unread), *entries]
 
     def function(
         self,

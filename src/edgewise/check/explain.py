@@ -57,7 +57,10 @@ def unknown(facts: Facts) -> list[Line]:
     found = []
     for step in (facts.unresolved, facts.assumed):
         if isinstance(step, Unresolved | Action):
-            found.append(line(step.site, f"{step.name or 'a call'} cannot be resolved, and may call a model"))
+            note = (
+                f"{step.name} cannot be resolved, and may call a model" if step.name else "its calls were not followed"
+            )
+            found.append(line(step.site, note))
     return found
 
 

@@ -234,7 +234,7 @@ class Labeller:
         test = Choice(loop.site, loop.taint) if loop.taint else None
         inside = ("recurse",) if loop.kind == "recursion" else ("break", "continue")
         for kind, way in body.exits.items():
-            if kind == "recurse" and loop.kind == "rows" and not (test or way.choice):
+            if kind == "recurse" and loop.kind == "rows" and not test and not _searches(loop):
                 facts.exits[kind] = Way(None, 1)  # it walks the code's own data, which ends
             elif kind not in inside:
                 facts.exits[kind] = way.merged(Way(test)) if kind == "recurse" else way
@@ -250,6 +250,11 @@ class Labeller:
             self.fan_outs.add(loop)
             facts.fan_out = loop.site
         return facts
+
+
+def _searches(loop: Loop) -> bool:
+    """As in `for tool in tools: if tool.name == wanted: ...`."""
+    return any(isinstance(step, Branch) and step.taint for step in loop.body)
 
 
 def _cycle(loop: Loop, body: Facts, test: Choice | None) -> Cycle | None:

@@ -33,6 +33,9 @@ HELPER = re.compile(
     r"|count|merge|dedupe|deduplicate|remove|append|encode|decode|split|color|callback|prompt|message|messages"
     r"|history|str|text|json|usage|cost|tokens)(?:_|$)"
 )
+PARSES = re.compile(
+    r"parse|extract|load|decode|clean|strip|repair|fix|validate|split|normali|format|^(?:to|as|is|has)_"
+)
 PURE_PACKAGES = words(
     "pydantic numpy pandas yaml json5 json_repair orjson tiktoken jinja2 dotenv typing_extensions bs4"
 )

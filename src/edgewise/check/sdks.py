@@ -173,3 +173,25 @@ LLM_METHODS = (
     chat_completion get_response think
 """)
 )
+
+# A file whose lower-case text matches none of these makes no call that the tables above describe.
+_PACKAGES = "|".join(sorted({*PROVIDERS, *FRAMEWORKS, *CALLS, AGENTS_SDK, "langchain"}))
+_HINTS = [
+    re.compile(pattern)  # each starts with a literal, which `re` finds far faster than it does a choice
+    for pattern in (
+        rf"import +(?:[\w., ]*, *)?(?:{_PACKAGES})",
+        rf"from +(?:{_PACKAGES})",
+        r"\.(?:completions?|responses|messages|interactions)\.(?:a?create|parse|stream|with_)",
+        r"\.(?:a?invoke|a?chat|a?complete|a?generate|query|ask)\(|\.(?:converse|invoke_model|chat\.)",
+        r"generate_content|_chat_completion|chat/completions|/v1/(?:messages|responses)|/api/(?:chat|generate)|\.threads\.",
+        r"llm(?<![a-z]llm)",
+        r"gpt",
+        r"claude",
+        r"gemini",
+    )
+]
+
+
+def hints_at_a_model(text: str) -> bool:
+    lower = text.lower()
+    return any(hint.search(lower) for hint in _HINTS)

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -17,14 +18,16 @@ from typing import NamedTuple
 from edgewise.check import sdks
 from edgewise.types.errors import UsageError
 
-MAX_BYTES = 2_000_000
+MAX_BYTES = 8_000_000
 MAX_NEIGHBOURS = 300  # files searched for the classes that fill in an abstract method
 SKIPPED_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages"})
 PROMPT_SUFFIXES = (".md", ".txt", ".prompt", ".j2", ".jinja", ".jinja2", ".tmpl")
 ROOT_MARKERS = (".git", "pyproject.toml", "setup.py")
 _REBOUND = re.compile(r"^[ \t]+(?:global|nonlocal) +([\w, ]+)", re.MULTILINE)
-_CHANGED = re.compile(r"\b(\w+)(?:\.(?:append|extend|insert|add|update|setdefault)\(|\[[^\]\n]*\] *[-+*]?=(?!=)| \+=)")
-_ATTRIBUTE_SET = re.compile(r"\.(\w+)(?:: [^=\n]+)? *[-+*]?=(?!=)")
+_CHANGED = re.compile(
+    r"\b(\w++)(?:\.(?:append|extend|insert|add|update|setdefault)\(|\[[^\]\n]{0,200}+\] *[-+*]?=(?!=)| \+=)"
+)
+_ATTRIBUTE_SET = re.compile(r"\.(\w++)(?:: [^=\n]{1,200}+)? *[-+*]?=(?!=)")
 
 
 class Unreadable(Exception):
@@ -40,7 +43,7 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.text = _read(path, decode_source)
+        self.text = read_source(path)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # a bad escape in the user's file is not ours to report
@@ -74,9 +77,13 @@ class Source:
         return frozenset(_CHANGED.findall(self.text))
 
     @cached_property
-    def attributes_set(self) -> list[str]:
-        """An attribute's name, once for each place that assigns it."""
-        return _ATTRIBUTE_SET.findall(self.text)
+    def attributes_set(self) -> Counter[str]:
+        """How many places assign each attribute."""
+        return Counter(_ATTRIBUTE_SET.findall(self.text))
+
+    @cached_property
+    def has_walrus(self) -> bool:
+        return ":=" in self.text
 
 
 class Site(NamedTuple):
@@ -89,6 +96,10 @@ class Site(NamedTuple):
     def text(self) -> str:
         lines = self.source.lines
         return lines[self.line - 1].strip() if 0 < self.line <= len(lines) else ""
+
+
+def read_source(path: Path) -> str:
+    return _read(path, decode_source)
 
 
 def read_prompt(path: Path) -> str:
@@ -164,7 +175,7 @@ class Finder:
             self._contents[folder] = {}
             for path in islice(_python_files(folder), MAX_NEIGHBOURS):
                 with suppress(Unreadable):
-                    self._contents[folder][path] = _read(path, decode_source)
+                    self._contents[folder][path] = read_source(path)
         return [path for path, content in self._contents[folder].items() if text in content]
 
     def _search(self, folder: Path, parts: list[str], level: int) -> Path | None:

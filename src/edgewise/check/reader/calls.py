@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from edgewise.check import names, sdks
 from edgewise.check.reader import definitions, expressions, graphs, hints, library, native, objects, statements
@@ -27,12 +28,16 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
-from edgewise.check.steps import UNKNOWN, Action, Call, Exit, Loop, Unresolved
+from edgewise.check.steps import UNKNOWN, Action, Call, Exit, Loop, Unresolved, observed
+
+if TYPE_CHECKING:
+    from edgewise.check.reader.program import Summary
 
 # Past these a callee's summary stands in for it. That is still sound, and it keeps the work linear.
-MAX_STATEMENTS = 6000  # read for one entry point
+MAX_STATEMENTS = 2500  # read for one entry point
 MAX_DEPTH = 14
-MAX_HEIGHT = 7  # calls between a callee and its model call
+MAX_CALLEE = 600  # statements, with all that it calls
+MAX_HELPER = 80  # the same, where it has nothing to do with a model
 HELPER_DEPTH = 3  # calls in a row into code that reaches no model
 MAX_IMPLEMENTATIONS = 6
 
@@ -133,6 +138,7 @@ def _one_of(
 ) -> Value:
     if len(options) == 1 and not picks:
         return options[0][1]()
+    f.reading.statements += len(options)
     results: list[Value] = []
     arms = [(name, lambda call=call: results.append(call())) for name, call in options]
     statements.branch(f, args.node, chooser, arms, picks)
@@ -204,7 +210,9 @@ def _implementations(f: Frame, classes: list[Class], name: str, args: Args) -> V
     for cls in classes[:MAX_IMPLEMENTATIONS]:
         found = objects.attribute(f, refer(hints.any_of(f, cls)), name)
         options.append((cls.node.name, partial(invoke, f, found, args)))
+    guessing, f.guessing = f.guessing, len(classes) > 1
     result = _one_of(f, args, ANY, options, False)
+    f.guessing = guessing
     if len(f.program.origins) > asks:
         f.emit(Unresolved(f.site(args.node), written(args)))
     else:
@@ -280,19 +288,12 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
         return f.derived(args.values)
     closure = callee.frame.function is not None or isinstance(callee.node, ast.Lambda)
     summary = None if closure else f.program.summary(callee)
-    room = reading.statements < MAX_STATEMENTS and len(reading.stack) < MAX_DEPTH
     asks = summary is None or summary.asks
-    if summary is None:
-        wanted = True
-    elif summary.asks:
-        wanted = summary.height <= MAX_HEIGHT or _brings_code(args)
-        reading.height = max(reading.height, summary.height + 1)
-    else:
-        shallow = f.helpers < HELPER_DEPTH and reading.statements < MAX_STATEMENTS // 2
-        wanted = _brings_code(args) or (
-            shallow and (reading.asked or _brings_objects(args) or bool(summary.result.refs))
-        )
-    if room and wanted:
+    if (
+        _wanted(f, callee, summary, args, closure)
+        and reading.statements < MAX_STATEMENTS
+        and len(reading.stack) < MAX_DEPTH
+    ):
         outer = f.divert()
         try:
             result = inline(f, callee, args, 0 if asks else f.helpers + 1)
@@ -303,11 +304,22 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
         for value in args.values:
             objects.forget(value)
         given = f.derived(args.values)
+        reading.skimmed |= not reading.close
+        if name == "__init__" and callee.owner:
+            for obj in args.positional[0].objects if args.positional else ():
+                obj.fields = hints.any_of(f, callee.owner).fields | obj.fields
         step = Call(site, callee.name, summary.steps, counts, reads=given.taint)
         step.tick = f.model_call(site) if summary.asks else f.program.tick()
-        result = summary.result.tainted(union(given.taint, frozenset({step.tick} if summary.asks else ())))
+        if summary.asks:
+            result = summary.result.tainted(frozenset({step.tick}), summary.result.grade or Grade.DATA)
+        else:
+            result = summary.result.tainted(
+                observed(given.taint) if f.program.labeller.facts(step.body).effects else given.taint
+            )
     else:
-        f.emit(Unresolved(site, callee.name))
+        if reading.close or closure:
+            f.emit(Unresolved(site, callee.name))
+        reading.skimmed |= not reading.close
         return f.derived(args.values)
     if step.body or counts:
         f.emit(step if callee.attempts == 1 else Loop(site, [step], "range", 1, callee.attempts, capped=True))
@@ -316,15 +328,32 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
     return result
 
 
-def _brings_code(args: Args) -> bool:
-    """An argument is a function or a client, so the callee's summary would miss what it does."""
-    for value in args.values:
-        for ref in value.refs:
-            if not isinstance(ref, Obj | Class):
-                return True
-            if isinstance(ref, Obj) and ref.kind == "library" and sdks.is_sdk(ref.path.partition(".")[0]):
-                return not ref.generic
-    return False
+def _wanted(f: Frame, callee: Function, summary: Summary | None, args: Args, closure: bool) -> bool:
+    """Whether to read the callee again with these arguments, when its summary could stand in."""
+    reading = f.reading
+    brings_client = any(_is_client(ref) for value in args.values for ref in value.refs)
+    reading.close |= brings_client or callee.node in f.program.near_models
+    if closure or brings_client or any(map(library.is_callable, args.values)):
+        return True
+    if not reading.close:
+        return False
+    if summary is None:
+        return callee.node in f.program.near_models
+    if summary.asks:
+        return summary.statements <= (MAX_HELPER if f.guessing else MAX_CALLEE)
+    if f.helpers >= HELPER_DEPTH or reading.statements > MAX_STATEMENTS // 2:
+        return False
+    if f.output_in(args.values)[0]:
+        return summary.statements <= MAX_CALLEE
+    return summary.statements <= MAX_HELPER and bool(
+        summary.result.refs or _brings_objects(args) or any(v.consts for v in args.values)
+    )
+
+
+def _is_client(ref: Ref) -> bool:
+    return (
+        isinstance(ref, Obj) and ref.kind == "library" and not ref.generic and sdks.is_sdk(ref.path.partition(".")[0])
+    )
 
 
 def _brings_objects(args: Args) -> bool:

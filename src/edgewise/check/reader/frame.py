@@ -24,7 +24,8 @@ class Reading:
     start: int  # model output from before this tick belongs to some other entry point
     statements: int = 0
     asked: bool = False
-    height: int = 0  # calls between it and its deepest model call
+    close: bool = False  # it is near a model, so what it calls is read in place; until then summaries stand in
+    skimmed: bool = False  # some summary did stand in
     loops: int = 0
     stack: list[Function] = field(default_factory=list)
     recursive: dict[ast.AST, Args] = field(default_factory=dict)
@@ -49,6 +50,7 @@ class Frame:
     control: Taint = CLEAN  # the model output that decides whether this line runs
     inherited: Taint = CLEAN  # the same, for the call to this function
     helpers: int = 0  # calls in a row, down to this one, into code that reaches no model
+    guessing: bool = False  # trying each class that an object may be
     handling: bool = False  # inside `except`
     result: Value = NOTHING
     yielded: Obj | None = None
@@ -87,7 +89,7 @@ class Frame:
     def output_in(self, values: Iterable[Value]) -> tuple[Taint, Grade]:
         if not self.reading.asked:
             return CLEAN, Grade.NONE
-        taint, grade = deep(values)
+        taint, grade = deep(values, self.reading.start)
         taint = self.own(taint)
         return taint, grade if taint else Grade.NONE
 
@@ -98,7 +100,7 @@ class Frame:
 
     def model_call(self, site: Site) -> int:
         """Note a model call, and give the tick that marks its output."""
-        self.reading.asked = True
+        self.reading.asked = self.reading.close = True
         tick = self.program.tick()
         self.program.origins[tick] = site
         return tick

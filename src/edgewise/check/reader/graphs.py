@@ -66,6 +66,7 @@ def call(f: Frame, callee: Obj, args: Args) -> Value | None:
         return None
     name = callee.path.rpartition(".")[2]
     if name in sdks.GRAPHS:
+        f.reading.close = True
         made = library.made(f, callee, args)
         made.fields["<graph>"] = refer(StateGraph())
         return refer(made)
@@ -277,6 +278,7 @@ def operator(f: Frame, node: ast.BinOp, left: Value, right: Value) -> Value | No
     if isinstance(node.op, ast.Sub) and any(map(_pocket_kind, left.objects)):
         return refer(Obj("library", f.program.tick(), "<transition>", args=Args(node, [left, right])))
     for obj in left.objects:
+        f.reading.close |= bool(_pocket_kind(obj))
         transition = obj.args.positional if obj.args and obj.path == "<transition>" else None
         for start in transition[0].objects if transition else [obj] if _pocket_kind(obj) else []:
             start.fields[f"<next {transition[1].string if transition else 'default'}>"] = right

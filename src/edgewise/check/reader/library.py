@@ -92,7 +92,7 @@ def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> bool:
             return False
         if names.HELPER.search(last):
             f.emit(Action(site, name, "helper", assumed=not known, hidden=True))
-            return False
+            return not known and not names.PARSES.search(last)
     runs = taint if executes or grade == Grade.REQUEST else CLEAN
     f.emit(Action(site, name, kind, runs, assumed=kind == "work" and not known))
     return kind == "io" or executes or not known

@@ -188,7 +188,7 @@ def _assigned(f: Frame, body: list[ast.stmt]) -> list[str]:
     for node in _statements(body):
         for target in getattr(node, "targets", None) or ([node.target] if hasattr(node, "target") else []):
             found += _stored(target)
-    if ":=" in f.source.text:
+    if f.source.has_walrus:
         found += [part.target.id for node in body for part in ast.walk(node) if isinstance(part, ast.NamedExpr)]
     return found
 

@@ -111,6 +111,7 @@ def method(f: Frame, native: Native, name: str, args: Args) -> Value:
 
 def run(f: Frame, native: Native, args: Args) -> Value:
     """Await a flow, a tool, an agent or `ew.ask`."""
+    f.reading.close = True
     if native.kind == "tool":
         return _tool(f, native, args)
     site = f.site(args.node)

@@ -10,6 +10,7 @@ from edgewise.check.reader.values import NOTHING, Args, Grade, Value
 from edgewise.check.source import Site
 from edgewise.check.steps import CLEAN, UNKNOWN, Block, Branch, Call, Edge, Exit, Loop, Network, Step, Taint
 
+NODE_SHARE = 900  # statements
 START, END = "__start__", "__end__"
 
 
@@ -60,7 +61,8 @@ def _visit_all(f: Frame, visit: Callable[[str], Visit], names: list[str], grow: 
     visits: dict[str, Visit] = {}
     for name in names:
         outer, control, live = f.divert(), f.control, f.live
-        f.reading.statements //= 2  # each node is a function of its own, with a share of the allowance
+        # Each node is a function of its own, with a share of the allowance, unless graphs are nested deeply.
+        f.reading.statements = min(f.reading.statements, NODE_SHARE * len(f.reading.running))
         visits[name] = visit(name)
         visits[name].steps, f.control, f.live = f.restore(outer), control, live
         if grow:

@@ -30,7 +30,7 @@ class Summary:
     steps: Block
     result: Value
     asks: bool
-    height: int
+    statements: int  # that were read for it
 
 
 @dataclass(slots=True, eq=False)
@@ -66,13 +66,15 @@ class Program:
         self.natives: dict[ast.AST, Native] = {}  # by the definition that each decorates, or the call that makes it
         self.classes: dict[str, list[tuple[Path, str]]] = {}  # by the name of a method that they define
         self.prompts: dict[Site, prompts.Prompt] = {}
+        self.near_models: set[ast.AST] = set()
         self.libraries: dict[str, Obj] = {}
         self._sources: dict[Path, Source] = {}
         self._modules: dict[Path, Frame] = {}
         self._summaries: dict[ast.AST, Summary] = {}
         self._looked: set[tuple[Path, str]] = set()
         self._begun: set[ast.AST] = set()
-        self._nesting = self._importing = self._clock = 0
+        self._unsure: list[ast.AST] = []  # summaries that rest on one that was not finished
+        self._nesting = self._importing = self._clock = self._cycles = 0
         for path in paths:
             self.source(path)
 
@@ -97,7 +99,7 @@ class Program:
     def module(self, path: Path) -> Frame | None:
         """A module's top level, read once. In a cycle of imports it may be only part read, as in Python."""
         if path not in self._modules and (source := self.source(path)):
-            self._modules[path] = frame = Frame(self, source, Reading(self.tick()))
+            self._modules[path] = frame = Frame(self, source, Reading(self.tick(), close=True))
             self._importing += 1
             try:
                 statements.block(frame, source.tree.body)
@@ -138,27 +140,45 @@ class Program:
 
     def summary(self, function: Function) -> Summary | None:
         """None while it is being worked out, which a recursive call finds."""
-        if function.node in self._summaries or function.node in self._begun:
-            return self._summaries.get(function.node)
+        if function.node in self._summaries:
+            return self._summaries[function.node]
+        if function.node in self._begun:
+            self._cycles += 1
+            return None
         if self._nesting >= MAX_NESTING:
             if self._importing:  # a module is read only once, so it cannot be tried again
                 return self._settled(lambda: self.summary(function))
             raise PutOff(function)
         self._begun.add(function.node)
         self._nesting += 1
+        cycles, unsure = self._cycles, len(self._unsure)
         try:
-            frame = self.outside(function.frame)
-            result = calls.inline(frame, function, hints.any_arguments(frame, function))
-            graphs.run_unused(frame, [result])
+            frame, result = self._read(function, close=function.node in self.near_models)
+            if frame.reading.close:
+                self.near_models.add(function.node)
+                # Whatever called back into this function took it to be far from any model.
+                for node in self._unsure[unsure:]:
+                    self._summaries.pop(node, None)
+                del self._unsure[unsure:]
+                if frame.reading.skimmed:
+                    frame, result = self._read(function, close=True)
+            elif self._cycles > cycles:
+                self._unsure.append(function.node)
         finally:
             self._nesting -= 1
             self._begun.discard(function.node)
-        self._summaries[function.node] = Summary(frame.steps, result, frame.reading.asked, frame.reading.height)
+        self._summaries[function.node] = Summary(frame.steps, result, frame.reading.asked, frame.reading.statements)
         return self._summaries[function.node]
 
-    def outside(self, scope: Frame) -> Frame:
+    def _read(self, function: Function, close: bool) -> tuple[Frame, Value]:
+        frame = self.outside(function.frame, close)
+        result = calls.inline(frame, function, hints.any_arguments(frame, function))
+        graphs.run_unused(frame, [result])
+        return frame, result
+
+    def outside(self, scope: Frame, close: bool = True) -> Frame:
         """A frame from which to call into `scope` as a new entry point."""
-        return Frame(self, scope.source, Reading(self.tick()), scope)
+        return Frame(self, scope.source, Reading(self.tick(), close=close), scope)
 
     def _settled(self, read: Callable[[], T]) -> T:
         """Call `read` with a fresh allowance of nesting, first reading whatever it puts off."""

@@ -82,7 +82,7 @@ def branch(
 
 def assign(f: Frame, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
-        if f.function is None and target.id in f.source.changed:
+        if f.function is None and _is_collection(value) and target.id in f.source.changed:
             objects.forget(value)  # some function may change it before, or between, the runs that read it
         f.bind(target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
@@ -92,15 +92,19 @@ def assign(f: Frame, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Starred):
         assign(f, target.value, value.blurred())
     elif isinstance(target, ast.Attribute):
-        if f.source.attributes_set.count(target.attr) > 1:
+        if f.source.attributes_set[target.attr] > 1:
             value = value.blurred()
-        if target.attr in f.source.changed:
+        if _is_collection(value) and target.attr in f.source.changed:
             objects.forget(value)
         objects.store(f, expressions.read(f, target.value), target.attr, value)
     elif isinstance(target, ast.Subscript):
         owner, key = expressions.read(f, target.value), expressions.read(f, target.slice)
         objects.store(f, owner, key.string, value.tainted(key.taint))
         objects.touch(f, target.value, owner, [value])
+
+
+def _is_collection(value: Value) -> bool:
+    return any(obj.kind in ("list", "dict") for obj in value.objects)
 
 
 def _assign(f: Frame, node: ast.Assign) -> None:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from edgewise.check.reader.frame import Frame
 
 MAX_OPTIONS = 48  # things that one value may be; past this it is also "something else"
-MAX_TAINT = 64
+MAX_TAINT = 32
+MAX_WIDTH = 120  # values looked at on each level of a structure
 
 
 class Grade(IntEnum):
@@ -109,6 +110,8 @@ def refer(ref: Ref) -> Value:
 def union(first: Taint, second: Taint) -> Taint:
     if not second or first is second:
         return first
+    if not first:
+        return second
     both = first | second
     return both if len(both) <= MAX_TAINT else frozenset(sorted(both)[-MAX_TAINT:])
 
@@ -247,22 +250,25 @@ class Native(Ref):
     using: tuple[Args, ...] = ()
 
 
-def deep(values: Iterable[Value]) -> tuple[Taint, Grade]:
-    """The model output in these values and in what they hold."""
+def deep(values: Iterable[Value], since: int) -> tuple[Taint, Grade]:
+    """The model output in these values and in what they hold, from the tick `since` on."""
     taint, grade = CLEAN, Grade.NONE
-    seen: set[int] = set()
+    seen: set[Obj] = set()
     level = list(values)
     for _ in range(5):
         inner: list[Value] = []
         for value in level:
-            if value.taint:
+            if value.taint and max(value.taint) >= since:
                 taint, grade = union(taint, value.taint), max(grade, value.grade)
             for ref in value.refs:
-                if isinstance(ref, Obj) and id(ref) not in seen:
-                    seen.add(id(ref))
+                if type(ref) is Obj and ref not in seen:
+                    seen.add(ref)
                     inner += ref.fields.values()
-                    inner.append(ref.items)
-        level = inner
+                    if ref.items is not NOTHING:
+                        inner.append(ref.items)
+        if not inner:
+            break
+        level = inner[:MAX_WIDTH]
     return taint, grade
 
 
