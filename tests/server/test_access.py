@@ -69,7 +69,10 @@ def test_only_loopback_is_bound_without_auth(host):
     Access(TOKENS).check_bind(host)
 
 
-@pytest.mark.parametrize("settings", [{"hosts": ["*"]}, {"hosts": ["http://a.test"]}, {"origins": ["*"]}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"auth": {"a": "b"}}, {"hosts": "a.test"}, {"hosts": ["*"]}, {"hosts": ["http://a.test"]}, {"origins": ["*"]}],
+)
 def test_settings_that_would_not_do_what_they_say_are_refused(settings):
     with pytest.raises(ew.UsageError):
         Access(**settings)

@@ -107,6 +107,21 @@ async def test_a_stream_adds_up_to_the_output(client, flow, script, content):
         assert (await stream.get_final_completion()).choices[0].message.content == content
 
 
+async def test_an_inner_agents_text_is_not_streamed(serve):
+    outer = ew.Agent(tools=[ew.Agent(name="inner", description="Thinks."), polish])
+
+    @ew.flow
+    async def delegate(message: str) -> str:
+        return await outer(message)
+
+    script = [call("inner", prompt="Think."), "Notes.", call("polish", message="a"), "Rough.", "Less rough.", "Answer."]
+    http = await serve([delegate], model=ScriptedModel(script))
+    create = openai.AsyncOpenAI(base_url=f"{http.base_url}/v1", api_key="-", http_client=http).chat.completions.create
+    assert (
+        content_of([chunk async for chunk in await create(model="delegate", messages=HELLO, stream=True)]) == "Answer."
+    )
+
+
 async def test_a_fault_in_mid_stream_raises(client):
     model = Trickle("Hel", "lo", [ew.ReplyLost("Cut.")])
     stream = await (await client(model)).chat.completions.create(model="talk", messages=HELLO, stream=True)

@@ -21,6 +21,7 @@ async def test_workers_drive_the_servers_runs(serve, cluster):  # noqa: F811
     queued = await http.post("/flows/where?wait=false")
     assert (queued.status_code, queued.json()["status"]) == (202, "running")
     worker, url = cluster.worker(file=__file__), queued.headers["Location"]
+    await cluster.ready()
     await reaches(http, url, "waiting")
     assert (await http.post(f"{url}/answer", json={"value": 1})).json()["output"] == [1, worker.pid]
     events = await all_events(await http.post("/flows/talk", json={"message": "Hi"}, headers=EVENTS))

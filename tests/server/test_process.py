@@ -30,6 +30,13 @@ async def has_logged(folder, lines):
     await until(there)
 
 
+async def is_draining(http):
+    async def refusing():
+        return (await http.get("/health")).status_code == 503
+
+    await until(refusing)
+
+
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 async def test_kill_9_with_100_runs_in_flight_and_10_waiting(command, tmp_path, monkeypatch, request, store):
     if store == "postgres":
@@ -59,11 +66,7 @@ async def test_shutdown_lets_runs_finish_and_refuses_new_ones(command, tmp_path)
         request = asyncio.ensure_future(http.post("/flows/order", json={"n": 1}))
         await has_logged(tmp_path, ["second 1"])
         server.send_signal(signal.SIGTERM)
-
-        async def draining():
-            return (await http.get("/health")).status_code == 503
-
-        await until(draining)
+        await is_draining(http)
         refused = await http.post("/flows/order", json={"n": 2})
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
         (tmp_path / "hold").unlink()
@@ -87,6 +90,21 @@ async def test_after_the_drain_runs_pause_but_no_write_is_cut(command, tmp_path)
     async with connect(command(FLOWS)) as http:
         assert [(await reaches(http, url, "done"))["output"] for url in urls] == ["second 1", -1]
     assert logged(tmp_path)["slow"] == logged(tmp_path)["charge -1"] == 1
+
+
+async def test_a_second_interrupt_stops_at_once_and_a_cut_write_waits_for_a_person(command, tmp_path):
+    (tmp_path / "hold").touch()
+    server = command(FLOWS, "--drain", "600")
+    async with connect(server) as http:
+        url = (await http.post("/flows/write?wait=false")).headers["Location"]
+        await has_logged(tmp_path, ["slow"])
+        server.send_signal(signal.SIGINT)
+        await is_draining(http)
+        server.send_signal(signal.SIGINT)
+    assert server.wait(30) == 130
+    async with connect(command(FLOWS)) as http:
+        assert (await reaches(http, url, "waiting"))["questions"][0]["kind"] == "unknown"
+    assert logged(tmp_path) == {"slow": 1}
 
 
 async def test_tokens_and_one_flow_by_name(command, tmp_path):

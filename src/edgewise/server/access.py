@@ -144,6 +144,10 @@ class Access:
     def __init__(
         self, auth: Callable[..., Any] | None = None, *, hosts: Iterable[str] = (), origins: Iterable[str] = ()
     ) -> None:
+        if not (auth is None or callable(auth)):
+            raise UsageError(f"auth is Tokens(...) or a FastAPI dependency, not a {type(auth).__name__}.")
+        if isinstance(hosts, str) or isinstance(origins, str):
+            raise UsageError("hosts= and origins= each take a list.")
         self.auth = auth
         self.hosts = frozenset(host.lower() for host in hosts)
         self.origins = frozenset(origin.lower().rstrip("/") for origin in origins)

@@ -1,6 +1,7 @@
 """Runs an app under uvicorn, on an address that its `Access` allows."""
 
 import asyncio
+import os
 import signal
 import socket
 import sys
@@ -52,6 +53,8 @@ def listen(
                 while not (draining.done() or self.force_exit):  # a second Ctrl-C
                     await asyncio.wait([draining], timeout=0.1)
             await super().shutdown(sockets)
+            if self.force_exit:  # as in a crash, since a tool's thread could hold up an ordinary exit
+                os._exit(130)
 
     config = uvicorn.Config(
         app,
