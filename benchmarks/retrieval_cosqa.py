@@ -1,6 +1,6 @@
 """CoSQA dev: 500 web queries against 6,267 Python functions (Huang and others, 2021).
 
-    python benchmarks/retrieval_cosqa.py DATA WORK
+    python benchmarks/retrieval_cosqa.py DATA WORK [--baseline]
 
 DATA is `data/search` in a checkout of Jun-jie-Huang/CoCLR. Each function becomes a file in the folder WORK, which
 is indexed and searched like any repository. A rank past 100 counts as a miss, for the baseline too.
@@ -34,13 +34,15 @@ def report(name: str, rankings: list[list[int]], answers: list[int]) -> None:
     print(f"{name:13} MRR {mrr:.3f}, recall@8 {recall:.3f}")
 
 
-async def main(data: Path, work: Path) -> None:
+async def main(data: Path, work: Path, baseline: bool) -> None:
     functions = unpack(data, work)
     questions, answers = map(list, zip(*queries(data, "dev"), strict=True))
     async with Index(work) as index:
         await index.update()
         results = [await index.search(question, limit=100, update=False) for question in questions]
     report("edgewise", [[int(Path(hit.path).stem) for hit in result.hits] for result in results], answers)
+    if not baseline:
+        return
     plain = LocalEmbedder()
     cosines = await plain.embed(questions, query=True) @ (await plain.embed(functions)).T
     report("plain MiniLM", (-cosines).argsort(axis=1)[:, :100].tolist(), answers)
@@ -50,4 +52,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--baseline", action="store_true", help="also rank by the cosine of the raw text alone")
     asyncio.run(main(**vars(parser.parse_args())))

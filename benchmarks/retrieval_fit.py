@@ -8,16 +8,33 @@ queries are read, so the held-out repositories and CoSQA dev stay unseen.
 
 import argparse
 import asyncio
+import random
 from pathlib import Path
 
 import numpy as np
 from retrieval_cosqa import queries, unpack
 from retrieval_quality import Case, Search, cases, miniatures, report_calibration, searches
 
-from edgewise.retrieval import Calibration, Index, ranking
+from edgewise.retrieval import Calibration, Index, ranking, symbols
 
 COSQA_WEIGHT = 0.3  # Its 500 queries then count for a little less than the repositories' questions.
 RIDGE = 0.3
+
+
+class Lookup(Case):
+    """A question that names a symbol. Only its definition answers."""
+
+    def answered_in(self, chunk) -> bool:
+        return chunk.path in self.files and self.anchors[0] in chunk.symbols
+
+
+def lookups(index: Index) -> list[Case]:
+    """The written questions seldom name a symbol, and users often do."""
+    code = [(path, text) for path, text in index.repository.texts() if ranking.kind_of(path) is None]
+    defined = [(path, each.name) for path, text in code for each in symbols(path, text) if "__" not in each.name]
+    forms = ["What does {} do?", "Where is {} defined?", "How does `{}` work?", "{}"] * 3
+    drawn = zip(forms, random.Random(0).sample(defined, len(forms)), strict=True)
+    return [Lookup(index.repository.root.name, form.format(name), (path,), (name,)) for form, (path, name) in drawn]
 
 
 def fit_weights(made: list[Search]) -> dict[str, float]:
@@ -42,8 +59,9 @@ def fit_weights(made: list[Search]) -> dict[str, float]:
     return dict(zip(rows[0], weights.round(2).tolist(), strict=True))
 
 
-def fit(whole: list[Search], small: list[Search], web: list[Search]) -> None:
-    weights = fit_weights(whole + web)
+def fit(whole: list[Search], small: list[Search], extra: list[Search]) -> None:
+    """`small` bears on the calibration alone, and `extra` on the weights alone."""
+    weights = fit_weights(whole + extra)
     examples = [(search.case, search.outcome(weights)) for search in whole + small]
     print(f"WEIGHTS = {weights}\n{Calibration.fit([example for _, example in examples])}")
 
@@ -55,15 +73,16 @@ def fit(whole: list[Search], small: list[Search], web: list[Search]) -> None:
 
 
 async def main(folder: Path, data: Path, work: Path) -> None:
-    whole, small = [], []
+    whole, small, extra = [], [], []
     for name, questions in cases(folder, "fit").items():
         async with Index(folder / name) as index:
             whole += await searches(index, questions)
             small += await miniatures(index, questions, 2)
+            extra += await searches(index, lookups(index))
     unpack(data, work)
     async with Index(work) as index:
-        web = await searches(index, [Case("", text, (f"{n}.py",), ("",)) for text, n in queries(data, "test")])
-    fit(whole, small, web)
+        extra += await searches(index, [Case("", text, (f"{n}.py",), ("",)) for text, n in queries(data, "test")])
+    fit(whole, small, extra)
 
 
 if __name__ == "__main__":

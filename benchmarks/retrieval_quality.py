@@ -143,5 +143,5 @@ async def main(folder: Path, split: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--split", choices=["held-out", "fit"], default="held-out")
+    parser.add_argument("--split", choices=["held-out", "fit", "spare"], default="held-out")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -1,4 +1,4 @@
-"""Query time over 100,000 chunks, and the time to re-index 5,000 unchanged files.
+"""Query time over 100,000 chunks, and the time to re-index their files when none has changed.
 
     python benchmarks/retrieval_speed.py SOURCES WORK [--store postgresql://...] --build
     python benchmarks/retrieval_speed.py SOURCES WORK [--store postgresql://...]
@@ -12,7 +12,6 @@ import argparse
 import asyncio
 import hashlib
 import sqlite3
-import statistics
 import time
 import tomllib
 from pathlib import Path
@@ -48,12 +47,12 @@ class CopyEmbedder(LocalEmbedder):
         return vector
 
 
-def fill(sources: list[Path], target: Path, enough) -> None:
-    """Copy files, round and round, until `enough(files, chunks)`."""
+def fill(sources: list[Path], target: Path) -> None:
+    """Copy files, round and round, until there are 5,000 of them and 100,000 chunks."""
     texts = [(n, path, text) for n, repo in enumerate(sources) for path, text in Repository(repo).texts()]
     sizes = [len(chunk_file(path, text)) for _, path, text in texts]
     files = chunks = 0
-    while not enough(files, chunks):
+    while files < 5000 or chunks < 100_000:
         lap, at = divmod(files, len(texts))
         repo, path, text = texts[at]
         file = target / f"{lap}-{repo}" / path  # Digits are not embedded, so a copy reads as its original does.
@@ -63,14 +62,22 @@ def fill(sources: list[Path], target: Path, enough) -> None:
     print(f"{target.name}: {files:,} files, {chunks:,} chunks")
 
 
+async def timed(work) -> np.ndarray:
+    start = time.perf_counter(), time.process_time()
+    await work
+    return np.subtract((time.perf_counter(), time.process_time()), start) * 1000
+
+
+def report(name: str, times: list[np.ndarray]) -> None:
+    """CPU time is this process's alone, so it leaves out a Postgres server's."""
+    median, high = np.percentile(times, [50, 95], axis=0)
+    print(f"{name}: median {median[0]:.0f} ms (CPU {median[1]:.0f}), p95 {high[0]:.0f} ms (CPU {high[1]:.0f})")
+
+
 async def time_queries(name: str, index: Index, questions: list[str], *, update: bool) -> None:
-    times = []
-    for question in ["the first", *questions]:
-        start = time.perf_counter()
-        await index.search(question, update=update)
-        times.append((time.perf_counter() - start) * 1000)
-    cuts = statistics.quantiles(times[1:], n=100, method="inclusive")
-    print(f"{name}: median {cuts[49]:.1f} ms, p95 {cuts[94]:.1f}, p99 {cuts[98]:.1f}; the first took {times[0]:.0f}")
+    first, *rest = [await timed(index.search(question, update=update)) for question in ["the first", *questions]]
+    report(f"{name}, the first", [first])
+    report(name, rest)
 
 
 async def main(sources: Path, work: Path, store: str | None, build: bool) -> None:
@@ -78,25 +85,21 @@ async def main(sources: Path, work: Path, store: str | None, build: bool) -> Non
     work.mkdir(parents=True, exist_ok=True)
     options = {"store": store or work / "index", "embedder": CopyEmbedder(work / "vectors.db")}
     if build:
-        sizes = {"large": lambda _, chunks: chunks >= 100_000, "wide": lambda files, _: files >= 5000}
-        for name, enough in sizes.items():
-            if not (work / name).exists():
-                fill([sources / repo for repo in sets if (sources / repo).is_dir()], work / name, enough)
-            async with Index(work / name, **options) as index:
-                await index.update()
+        if not (work / "large").exists():
+            fill([sources / repo for repo in sets if (sources / repo).is_dir()], work / "large")
+        async with Index(work / "large", **options) as index:
+            await index.update()
         return
 
-    questions = [row[0] for repo in sets.values() for row in repo["answerable"]]
+    questions = [row[0] for repo in sets.values() for row in repo["answerable"]][::4]
     async with Index(work / "large", **options) as index:
         await time_queries("query", index, questions, update=False)
-        await time_queries("query after a look at the files", index, questions[:30], update=True)
+        await time_queries("query after a look at the files", index, questions[:8], update=True)
     times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        async with Index(work / "wide", **options) as index:  # A new one reads and hashes every file.
-            update = await index.update()
-        times.append(time.perf_counter() - start)
-    print(f"re-index of {update.unchanged:,} unchanged files: median {statistics.median(times):.2f} s")
+    for _ in range(3):
+        async with Index(work / "large", **options) as index:  # A new one reads and hashes every file.
+            times.append(await timed(index.update()))
+    report("re-index with no change", times)
 
 
 if __name__ == "__main__":

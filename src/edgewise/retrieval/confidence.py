@@ -80,17 +80,17 @@ def signals(query: Query, pool: Pool, top: Sequence[Match]) -> dict[str, float]:
 # By embedding model. Fitted by `benchmarks/retrieval_fit.py`.
 CALIBRATIONS = {
     DEFAULT_MODEL: Calibration(
-        bias=-4.903,
+        bias=-5.171,
         weights={
-            "first_cosine": 5.697,
-            "mean_cosine": 4.359,
-            "score": 0.52,
-            "coverage": 1.192,
-            "symbol": 0.822,
-            "absent": -1.905,
-            "absent_name": -1.495,
-            "vague": -3.792,
-            "small": 6.06,
+            "first_cosine": 7.035,
+            "mean_cosine": 2.429,
+            "score": 0.499,
+            "coverage": 0.825,
+            "symbol": 2.224,
+            "absent": -2.255,
+            "absent_name": -1.599,
+            "vague": -4.285,
+            "small": 6.455,
         },
     ),
 }

@@ -19,20 +19,20 @@ MAX_TERMS = 48
 
 # Fitted by `benchmarks/retrieval_fit.py`.
 WEIGHTS = {
-    "meaning": 1.46,
-    "keywords": 1.91,
-    "coverage": 3.27,
-    "compounds": 1.98,
-    "symbol": 3.13,
-    "defines": 0.54,
-    "path": 0.67,
-    "code": 0.46,
-    "length": 0.48,
-    "manifest": 3.03,
-    "history": -2.25,
-    "test": -4.45,
-    "document": -3.92,
-    "example": -1.94,
+    "meaning": 1.7,
+    "keywords": 2.22,
+    "coverage": 3.14,
+    "compounds": 0.52,
+    "symbol": 0.59,
+    "defines": 4.2,
+    "path": 0.68,
+    "code": 0.53,
+    "length": -0.1,
+    "manifest": 3.53,
+    "history": -2.38,
+    "test": -4.47,
+    "document": -3.86,
+    "example": -2.07,
 }
 REPEAT_PENALTY = 1.5  # For each chunk already taken from the same file.
 
@@ -96,7 +96,7 @@ class Query:
         terms = words.question_terms(question)[:MAX_TERMS]
         compounds = [term for term in dict.fromkeys(words.compounds(question)) if term not in terms][:MAX_TERMS]
         found = words.identifiers(question)
-        marked = set(re.findall(r"(?<=[`.])\w+|\w+(?=[`(]|\.\w)|(?<=\w )[A-Z][a-z]\w+", question))
+        marked = set(re.findall(r"(?<=[`.])\w+|\w+(?=[`(]|\.\w| defined\b)|(?<=\w )[A-Z][a-z]\w+", question))
         names = found if len(found) == 1 else marked | set(filter(words.is_compound, found))
         wanted = {kind for kind, (_, asks) in _KINDS.items() if re.search(rf"\b({asks})\b", question, re.IGNORECASE)}
         return cls(terms, compounds, names, wanted | ({"manifest"} if _PACKAGING.search(question) else set()))
