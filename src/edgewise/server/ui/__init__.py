@@ -7,7 +7,7 @@ from starlette.routing import Mount, Route
 
 from edgewise.server.access import Access, Guard
 from edgewise.server.body_limit import BodyLimit
-from edgewise.server.ui import resume
+from edgewise.server.ui import render, resume
 from edgewise.server.ui.pages import Pages
 
 __all__ = ["Pages", "viewer"]
@@ -17,6 +17,7 @@ LARGEST_ANSWER = 1 << 20  # bytes
 
 def viewer(access: Access) -> Starlette:
     """The pages alone, as `edgewise ui` serves them."""
+    render.compile_templates()
     return Starlette(
         routes=[Route("/", RedirectResponse("/ui/")), Mount("/ui", Pages(access, resume.answer))],
         middleware=[Middleware(Guard, access=access), Middleware(BodyLimit, limit=LARGEST_ANSWER)],

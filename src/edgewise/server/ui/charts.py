@@ -18,7 +18,7 @@ MOST_POINTS = 400
 class Spread(Struct):
     """A histogram on a logarithmic axis. Each bin is its height and its caption."""
 
-    bins: list[tuple[float, str]]
+    bins: list[tuple[int, str]]
     median: str
     p95: str
     least: str

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -51,12 +52,18 @@ class Field(Struct):
                 parts = (part.filled(given.get(key, UNSET)) for key, part in self.parts.items())
                 return {name: texts for part in parts for name, texts in part.items()}
             case "union":
-                return {name: texts for part in self.parts.values() for name, texts in part.filled(UNSET).items()}
-            case _ if value is UNSET or value is None:
+                posted = {name: texts for part in self.parts.values() for name, texts in part.filled(UNSET).items()}
+                for place, part in self.parts.items():
+                    with suppress(InvalidAnswer, TypeError):
+                        if value not in (UNSET, None) and _same(part.read(part.filled(value)), value):
+                            return posted | part.filled(value) | {self.name: [place]}
+                return posted
+            case _ if value is UNSET or (value is None and self.kind != "json"):
                 return {}
             case "choice" | "choices":
                 chosen = value if self.kind == "choices" else [value]
-                return {self.name: [str(place) for place, each in enumerate(self.options) if each in chosen]}
+                places = [place for place, each in enumerate(self.options) if any(_same(each, one) for one in chosen)]
+                return {self.name: list(map(str, places))}
             case "lines":
                 return {self.name: ["\n".join(map(_typed, value))]}
         return {self.name: [pretty(value) if self.kind == "json" else _typed(value)]}
@@ -65,6 +72,10 @@ class Field(Struct):
         """The field's value, or UNSET to leave it out."""
         texts = [text.replace("\r\n", "\n") for text in posted.get(self.name, [])]
         text = texts[0] if texts else ""
+        if not self.required and self.default is UNSET:  # its default comes from a factory, so no form could show it
+            own = (any(given) for name, given in posted.items() if f"{name}.".startswith(f"{self.name}."))
+            if not any(own):
+                return UNSET
         match self.kind:
             case "object":
                 values = {key: part.read(posted) for key, part in self.parts.items()}
@@ -92,7 +103,7 @@ class Field(Struct):
     def _blank(self) -> Any:
         if self.nullable:
             return None
-        if self.kind == "text" and (self.required or self.default is not UNSET):
+        if self.kind == "text":
             return ""
         if self.required:
             raise InvalidAnswer(f"{self.label} needs a value.")
@@ -112,6 +123,10 @@ class Field(Struct):
         except (ValueError, OverflowError):
             pass
         raise InvalidAnswer(f"{self.label} must be a number, not {text[:40]!r}.")
+
+
+def _same(one: Any, other: Any) -> bool:
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
 def _typed(value: Any) -> str:
@@ -164,7 +179,7 @@ def _resolved(schema: Schema, defs: Schema) -> Schema:
 def _options(schema: Schema) -> list[Any]:
     if "const" in schema:
         return [schema["const"]]
-    return list(schema.get("enum") or {"boolean": [True, False], "null": [None]}.get(str(schema.get("type")), []))
+    return [True, False] if schema.get("type") == "boolean" else schema.get("enum", [])
 
 
 def _union(field: Field, arms: list[Schema], defs: Schema, within: tuple[str, ...]) -> Field:
@@ -173,8 +188,8 @@ def _union(field: Field, arms: list[Schema], defs: Schema, within: tuple[str, ..
     outer.pop("anyOf", None) or outer.pop("oneOf")
     if all(map(_options, whole)):
         real = [{"enum": [option for arm in whole for option in _options(arm)]}]
-    elif {str(arm.get("type")) for arm in whole} == {"number", "string"}:  # a Decimal, which text keeps exact
-        real = [{"format": "decimal"} | next(arm for arm in whole if arm["type"] == "string")]
+    elif [arm.get("type") for arm in whole] == ["number", "string"]:  # a Decimal, which only text keeps exact
+        real = [{"format": "decimal"} | whole[1]]
     nullable = any(arm.get("type") == "null" for arm in arms)
     if len(real) == 1:
         only = _field(real[0] | outer, defs, field.name, field.label, field.required, within)

@@ -91,7 +91,7 @@ def draw(graph: Graph) -> Drawing:
 
 
 def _layered(graph: Graph, order: dict[str, int], pairs: dict[Edge, list[str]]) -> dict[str, Box]:
-    after = defaultdict(list)
+    after: defaultdict[str, list[str]] = defaultdict(list)
     for upper, lower in pairs.values():
         after[lower] += [upper] if upper != lower else []
     for edge in graph.edges:

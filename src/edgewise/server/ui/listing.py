@@ -1,6 +1,6 @@
 """The run list: its filters, its rows, and a summary of each flow."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, get_args
@@ -83,16 +83,9 @@ def _preview(first: r.Record | None) -> str:
     return preview(" ".join(message.text for message in given.prompt) if isinstance(given, Opening) else given)
 
 
-async def summary(caller: Caller, name: str, where: RunFilter) -> Summary | None:
-    latest = await open_store().runs(caller.narrow(RunFilter(name=name, until=where.until)), SAMPLE)
-    # Asked of the store, `since` would have it search all of an idle flow's runs for later ones.
-    latest = [info for info in latest if info.created >= (where.since or 0)]
-    if not latest:
-        return None
-    counts, ended = (
-        Counter(info.status for info in latest),
-        [info for info in latest if info.status in ("done", "failed")],
-    )
+def _summary(name: str, latest: list[RunInfo]) -> Summary:
+    counts = Counter(info.status for info in latest)
+    ended = [info for info in latest if info.status in ("done", "failed")]
     spend = spread([info.usage.usd for info in ended if info.usage.usd is not None], money)
     latency = spread([max(info.updated - info.created, 0) for info in ended], duration)
     return Summary(name, len(latest), [(each, counts[each]) for each in STATUSES if counts[each]], spend, latency)
@@ -100,10 +93,16 @@ async def summary(caller: Caller, name: str, where: RunFilter) -> Summary | None
 
 async def flows(caller: Caller, where: RunFilter) -> tuple[list[str], list[Summary]]:
     """The names to filter by, and the summaries of the flows that ran last."""
-    store, own = open_store(), caller.narrow(RunFilter())
-    if caller.is_admin:
-        names = await store.names()
-    else:
-        names = list(dict.fromkeys(info.name for info in await store.runs(own, SAMPLE * FLOWS)))
-    found = [await summary(caller, name, where) for name in ([where.name] if where.name else names[:FLOWS])]
-    return sorted(names), sorted(filter(None, found), key=lambda each: each.name)
+    store, wanted = open_store(), caller.narrow(RunFilter(name=where.name, until=where.until))
+    names = await store.names() if caller.is_admin else []
+    samples: defaultdict[str, list[RunInfo]] = defaultdict(list)
+    if wanted == RunFilter():
+        for name in names[:FLOWS]:
+            samples[name] = await store.runs(RunFilter(name=name), SAMPLE)
+    else:  # such a search may read every run, so it is made once for all flows
+        for info in await store.runs(wanted, SAMPLE if where.name else SAMPLE * FLOWS):
+            samples[info.name].append(info)
+    # Asked of the store, `since` would have it search all of an idle flow's runs for later ones.
+    recent = {name: [i for i in some[:SAMPLE] if i.created >= (where.since or 0)] for name, some in samples.items()}
+    summaries = [_summary(name, recent[name]) for name in sorted(list(recent)[:FLOWS]) if recent[name]]
+    return sorted(names or samples), summaries

@@ -141,7 +141,7 @@ async def _flow(request: Request, name: str, run: str | None = None) -> Response
         raise HTTPException(404, f"There is no such run of a flow called {name[:200]!r}.")
     stored = await privacy.read(caller, source) if source else None
     view = await asyncio.to_thread(flow.view, request.app.flows.get(name), stored, traced=info is not None)
-    summary = await listing.summary(caller, name, RunFilter())
+    summary = next(iter((await listing.flows(caller, RunFilter(name=name)))[1]), None)
     return await _page(request, "flow.html", name=name, view=view, latest=latest, traced=info, summary=summary)
 
 

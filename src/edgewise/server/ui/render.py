@@ -49,6 +49,12 @@ _templates.globals |= {
 }
 
 
+def compile_templates() -> None:
+    """Spare the first visitor the wait."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 class Links:
     """Paths under wherever the pages are mounted."""
 

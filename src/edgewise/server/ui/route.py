@@ -34,7 +34,7 @@ class Route(Struct):
 def _visits(holder: Row) -> Iterator[Visit]:
     """As the graph has it, an agent returns to its model after every tool, and a repair is no new step."""
     looping, asked = holder.kind in ("agent", "ask"), False
-    rows = [row for row in holder.children if row.kind not in ("note", "value", "undo")]
+    rows = [row for row in holder.children if _is_drawn(row)]
     for row, following in zip(rows, [*rows[1:], None], strict=False):
         if row.kind == "model":
             same = following and following.kind == "model" and _scope(following) == _scope(row)
@@ -44,16 +44,20 @@ def _visits(holder: Row) -> Iterator[Visit]:
                 yield Visit("model", "", frozenset(each for each in values if isinstance(each, str) and len(each) < 99))
             asked = True
             continue
-        if row.kind == "question" and row.step.text == "unknown":
-            continue
         if looping and not asked:
             yield Visit("model")
         asked = row.kind == "question"
         if row.kind == "question":
             yield Visit("person")
-        elif row.kind == "tool" and row.step.effect:
+        elif row.kind == "tool":
             yield Visit("tool", row.step.name)
         yield from _visits(row)
+
+
+def _is_drawn(row: Row) -> bool:
+    if row.kind == "tool":
+        return bool(row.step.effect)  # it ran
+    return row.kind not in ("note", "value", "undo") and (row.kind, row.step.text) != ("question", "unknown")
 
 
 def _scope(row: Row) -> str:
@@ -105,6 +109,9 @@ def route(graph: Graph, timeline: Timeline) -> Route:
             for way in walker.ways(start, said):
                 if walker.fits(way[-1].end, visit):
                     leg[start, way[-1].end].append(way)
+        if not leg and legs:  # a refused approval goes back to the model by no edge
+            refused = [(end, start) for start, end in legs[-1] if walker.nodes[end].kind == "person"]
+            leg = {ends: [()] for ends in refused if walker.fits(ends[1], visit)}
         if not leg:
             leg = {(start, id): [()] for start in here for id in walker.nodes if walker.fits(id, visit)}
             strays += bool(leg)
@@ -114,7 +121,9 @@ def route(graph: Graph, timeline: Timeline) -> Route:
     found = Route({graph.nodes[0].id}, set(), strays)
     for leg in reversed(legs):  # only the ways that lead on to what came next
         kept = {ends: ways for ends, ways in leg.items() if ends[1] in here}
-        options = [{end, *way, *(edge.end for edge in way)} for (_, end), ways in kept.items() for way in ways]
+        options: list[set[str | Edge]] = [
+            {end, *way, *(edge.end for edge in way)} for (_, end), ways in kept.items() for way in ways
+        ]
         found.taken |= set.intersection(*options)
         found.possible |= set.union(*options)
         here = {start for start, _ in kept}
