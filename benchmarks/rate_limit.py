@@ -1,6 +1,6 @@
 """Many concurrent agent runs against a loopback server that enforces a tokens-per-minute limit.
 
-    python benchmarks/rate_limit.py [--told headers|tpm|nothing] [--charge usage|cap] [--window bucket|fixed]
+    python -m benchmarks.rate_limit [--told headers|tpm|nothing] [--charge usage|cap] [--window bucket|fixed|sliding]
 
 It reports how many runs finished, how much of the limit they used, and how many requests were rejected.
 """
@@ -17,6 +17,7 @@ from typing import Any
 from aiohttp import web
 
 import edgewise as ew
+from tests.models.simulation import Allowance
 
 TURNS = 3  # model calls in a run
 
@@ -25,54 +26,29 @@ class Provider:
     """Charges a request when it arrives, as hosted providers do."""
 
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.limit = options, options.tpm
-        self.level = float(self.limit)
-        self.first = self.last = self.refilled = 0.0
+        self.options, self.allowance = options, Allowance(options.tpm, options.window)
+        self.last = 0.0
         self.requests = self.rejected = self.charged = 0
         self.random = random.Random(0)
-
-    def refill(self, now: float) -> None:
-        if self.options.window == "bucket":
-            self.level = min(self.limit, self.level + (now - self.refilled) * self.limit / 60)
-        elif (now - self.first) // 60 > (self.refilled - self.first) // 60:
-            self.level = self.limit
-        self.refilled = now
-
-    def seconds_until(self, level: float, now: float) -> float:
-        return (level - self.level) * 60 / self.limit if self.options.window == "bucket" else -(now - self.first) % 60
-
-    def offered(self) -> float:
-        """The most that any client could have been charged by the time of the last request."""
-        minutes = (self.last - self.first) / 60
-        if self.options.window == "bucket":
-            return float(self.limit * (1 + minutes))
-        return float(self.limit * (minutes // 1 + 1) - self.level)  # the last window ran out of work, not of tokens
 
     async def complete(self, request: web.Request) -> web.Response:
         raw, now = await request.read(), time.monotonic()
         body = json.loads(raw)
-        self.first = self.first or now
-        self.refill(now)
+        self.allowance.advance(now)
         self.requests += 1
         usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": self.random.randint(20, 120)}
         output = body["max_tokens"] if self.options.charge == "cap" else usage["completion_tokens"]
         cost = usage["prompt_tokens"] + output
-        if cost > self.level:
+        taken = self.allowance.take(cost)
+        headers = self.allowance.headers() if self.options.told == "headers" else {}
+        if not taken:
             self.rejected += 1
-            headers = self.headers(now) | {"retry-after": str(math.ceil(self.seconds_until(cost, now)))}
+            headers["retry-after"] = str(math.ceil(self.allowance.seconds_until(cost)))
             return web.json_response({"error": {"message": "Too many tokens."}}, status=429, headers=headers)
-        self.level, self.charged, self.last = self.level - cost, self.charged + cost, now
-        headers = self.headers(now)
+        self.charged, self.last = self.charged + cost, now
         await asyncio.sleep(self.random.uniform(0.2, 1.0))
         choice = {"message": reply(body["messages"]), "finish_reason": "stop"}
         return web.json_response({"choices": [choice], "usage": usage}, headers=headers)
-
-    def headers(self, now: float) -> dict[str, str]:
-        if self.options.told != "headers":
-            return {}
-        reset = f"{self.seconds_until(self.limit, now):.3f}s"
-        values = {"limit": self.limit, "remaining": int(self.level), "reset": reset}
-        return {f"x-ratelimit-{name}-tokens": str(value) for name, value in values.items()}
 
 
 def reply(messages: list[dict[str, Any]]) -> dict[str, Any]:
@@ -100,9 +76,10 @@ async def main(options: argparse.Namespace) -> None:
     agent = ew.Agent(model=model, tools=[read_page])
     runs = await asyncio.gather(*(agent(f"Sum up report {n}.") for n in range(options.runs)), return_exceptions=True)
     await runner.cleanup()
+    used = provider.allowance.share(provider.charged, provider.last)
     print(
-        f"{runs.count('Done.')} of {options.runs} runs finished in {provider.last - provider.first:.0f} s,"
-        f" used {provider.charged / provider.offered():.1%} of the limit, and had {provider.rejected} of"
+        f"{runs.count('Done.')} of {options.runs} runs finished in {provider.last - provider.allowance.first:.0f} s,"
+        f" used {used:.1%} of the limit, and had {provider.rejected} of"
         f" {provider.requests} requests rejected ({provider.rejected / provider.requests:.1%})"
     )
 
@@ -113,6 +90,6 @@ if __name__ == "__main__":
     parser.add_argument("--tpm", type=int, default=90_000)
     parser.add_argument("--told", choices=["headers", "tpm", "nothing"], default="headers", help="how we learn it")
     parser.add_argument("--charge", choices=["usage", "cap"], default="usage", help="what counts as output")
-    parser.add_argument("--window", choices=["bucket", "fixed"], default="bucket")
+    parser.add_argument("--window", choices=["bucket", "fixed", "sliding"], default="bucket")
     os.environ["EDGEWISE_STORE"] = "memory"
     asyncio.run(main(parser.parse_args()))

@@ -122,6 +122,20 @@ async def test_an_approval_waits_and_the_same_key_collects_the_result():
     assert voided == ["c1"]
 
 
+async def test_a_retry_that_overtakes_its_call_shares_the_result():
+    done = []
+
+    @ew.tool
+    async def write() -> int:
+        await asyncio.sleep(0.2)
+        done.append("write")
+        return len(done)
+
+    async with serving(write) as client:
+        results = await asyncio.gather(*(client.call_tool("write", meta={"edgewise/key": "k"}) for _ in range(3)))
+    assert [result.structured_content for result in results] == [{"result": 1}] * 3
+
+
 async def test_a_caller_who_gives_up_cuts_no_write_short_and_starts_no_other():
     began, done = asyncio.Event(), []
 

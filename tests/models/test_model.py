@@ -20,6 +20,7 @@ from edgewise.types.errors import UsageError
 from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall
 from tests.models.sdk import Say
 from tests.models.server import KEY, Http, error, request
+from tests.models.simulation import Allowance, simulate
 
 
 class Fixed:
@@ -223,28 +224,48 @@ def clock(monkeypatch):
 
 
 def admitted(gate):
-    """How many requests of 100 tokens it lets through at once."""
-    return len(list(iter(lambda: gate.admit(request(max_tokens=50, input_bound=100)), None)))
+    """How many requests of about 100 tokens it lets through at once."""
+    return len(list(iter(lambda: gate.admit(request(tools=(), max_tokens=55)), None)))
 
 
-@pytest.mark.parametrize("limits", [(100, None), (None, 10_000)])
-def test_a_stated_limit_refills_evenly(clock, limits):
+def test_a_stated_limit_refills_evenly(clock):
     gate = limiter.Limiter(cold=False)
-    gate.state(*limits)
+    gate.state(100, None)
     assert admitted(gate) == 97
     clock[0] += 30.1
     assert admitted(gate) == 50
 
 
+def test_room_is_kept_for_estimates_that_prove_too_low(clock):
+    gate = limiter.Limiter(cold=False)
+    gate.state(None, 10_000)
+    assert 60 < admitted(gate) < 70
+
+
+@pytest.mark.parametrize("window", ["bucket", "fixed", "sliding"])
+@pytest.mark.parametrize(
+    ("told", "charge", "limit"), [("headers", "usage", 60_000), ("headers", "cap", 900_000), ("tpm", "usage", 60_000)]
+)
+def test_200_runs_fill_a_token_limit_and_are_seldom_refused(monkeypatch, window, told, charge, limit):
+    finished, used, rejected = simulate(monkeypatch, Allowance(limit, window), told, charge)
+    assert finished == 200 and used >= 0.9 and rejected < 0.02
+
+
+@pytest.mark.parametrize("window", ["bucket", "fixed", "sliding"])
+def test_200_runs_finish_under_a_limit_that_nothing_states(monkeypatch, window):
+    finished, _, rejected = simulate(monkeypatch, Allowance(90_000, window), "nothing")
+    assert finished == 200 and rejected < 0.05
+
+
 @pytest.mark.parametrize(
     "headers",
     [
-        {"x-ratelimit-limit-tokens": "10000", "x-ratelimit-remaining-tokens": "2050"},
+        {"x-ratelimit-limit-requests": "100", "x-ratelimit-remaining-requests": "20"},
         {"anthropic-ratelimit-requests-limit": "100", "anthropic-ratelimit-requests-remaining": "20"},
     ],
 )
 def test_a_limit_is_learned_from_headers_less_what_has_gone_out_since(clock, headers):
-    gate, asked = limiter.Limiter(cold=True), request(max_tokens=50, input_bound=100)
+    gate, asked = limiter.Limiter(cold=True), request()
     first = gate.admit(asked)
     assert admitted(gate) == 6
     first.headers = headers

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import hashlib
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from mcp import types
@@ -20,7 +20,7 @@ from edgewise.journal import records as r
 from edgewise.mcp import http
 from edgewise.mcp.client import is_wrapper
 from edgewise.mcp.link import KEY, RUN
-from edgewise.runtime import control, driver
+from edgewise.runtime import driver
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.function import Function
 from edgewise.runtime.run import Run
@@ -28,6 +28,7 @@ from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.tool import Tool, ToolSource, as_tool
 from edgewise.types import errors
 
+BUSY_POLL = 0.1  # seconds
 # What a caller may read. Any other message could describe the server's insides, and stays in the journal.
 PUBLIC = (errors.ToolError, errors.LimitExceeded, errors.Blocked, errors.RuleBroken, errors.Cancelled)
 
@@ -133,10 +134,10 @@ class Server:
         roots: list[Branch] = []
 
         async def drive() -> Run[Any]:
-            try:
-                return await driver.start(target, given, roots.append)
-            except errors.RunBusy:  # the same call is still being served
-                return await control.resume_when_free(target, str(target.options.id))
+            while True:
+                with suppress(errors.RunBusy):  # the same call is still being served
+                    return await driver.start(target, given, roots.append)
+                await asyncio.sleep(BUSY_POLL)
 
         task = asyncio.create_task(drive(), context=contextvars.Context())
         self._running.add(task)
