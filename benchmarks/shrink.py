@@ -6,6 +6,7 @@ python benchmarks/shrink.py TRACES.jsonl --mine 10000
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -52,7 +53,8 @@ def speed(path: Path, count: int) -> None:
                 print(json.dumps(line | {"case": f"{line['case']}/{number // len(lines)}"}), file=file)
         started = time.perf_counter()
         subprocess.run([sys.executable, "-m", "edgewise", "shrink", big, "--json"], check=True, capture_output=True)
-        print(f"{count:,} traces, {big.stat().st_size / 1e6:.0f} MB: {time.perf_counter() - started:.1f} s")
+        seconds, cpu = time.perf_counter() - started, os.times().children_user + os.times().children_system
+        print(f"{count:,} traces, {big.stat().st_size / 1e6:.0f} MB: {seconds:.1f} s, and {cpu:.1f} s of CPU")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ QUESTIONS = [
     "I see two payments on my card. Where is my money?",
     "Has my duplicate charge been refunded?",
 ]
-COMPARED, RECORDED = range(4), range(6, 10)
+COMPARED, RECORDED = range(4), range(6, 9)
 
 
 def order_id(number: int) -> str:

@@ -171,4 +171,7 @@ def pending(prefetch: Prefetch, seen: Seen) -> list[Read]:
 
 
 def is_whole(args: dict[str, Any]) -> bool:
-    return not any(value is MISSING or (type(value) is list and MISSING in value) for value in args.values())
+    for value in args.values():  # a plain loop: this runs for every read that is named, on every turn
+        if value is MISSING or (type(value) is list and MISSING in value):
+            return False
+    return True

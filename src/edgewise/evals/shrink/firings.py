@@ -12,6 +12,7 @@ from edgewise.evals.shrink.replay import World
 from edgewise.evals.shrink.runs import Run, is_lookup, tokens_of
 from edgewise.prefetch import Key, Seen, is_whole, key_of
 
+HOPELESS = 0.03  # no condition rescues a lookup whose reads the agent made so seldom
 TELLING = 1 / 3  # a pattern names something if the agent looks up this share of the words that fit it
 
 
@@ -35,6 +36,8 @@ def firings_of(
     walker = _Walker(lookups, runs, world, reads_per_turn)
     for number, run in enumerate(runs):
         walker.walk(number, run)
+        if number % 40 == 39:
+            walker.drop_hopeless()
     # "The user has named no such thing" is a fair condition only for the pattern that best picks out such things.
     telling: dict[str, tuple[float, str]] = {}
     for lookup, firings in walker.found.items():
@@ -64,6 +67,14 @@ class _Walker:
         for number, lookup in enumerate(lookups):
             for tool in {source.tool for source in lookup.sources} or {""}:
                 self._woken[tool].add(number)
+
+    def drop_hopeless(self) -> None:
+        """Most of the time goes on the lookups that read wildly, so stop following them."""
+        for number, (*_, firings) in enumerate(self._probes):
+            if len(firings) > 300 and sum(firing.worth > 0 for firing in firings) < HOPELESS * len(firings):
+                firings.clear()
+                for woken in self._woken.values():
+                    woken.discard(number)
 
     def walk(self, number: int, run: Run) -> None:
         world, seen, writes, awake = self._world, Seen(), 0, set(self._woken[""])
