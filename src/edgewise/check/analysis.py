@@ -44,14 +44,22 @@ class Analysis:
         self.paths = [path for path in found if path.suffix not in PROMPT_SUFFIXES]
         self.prompt_files = [path for path in found if path.suffix in PROMPT_SUFFIXES]
         self.program = Program(self.paths)
-        large = sum(source.text.count("\n") for path in self.paths if (source := self.program.source(path))) > READ_ALL
-        self._near = distance.near_models(self.paths, self.program.finder) if large else None
+        self._sizes = {p: source.text.count("\n") if (source := self.program.source(p)) else 0 for p in self.paths}
+        large = sum(self._sizes.values()) > READ_ALL
+        self.program.near_files = distance.near_models(self.paths, self.program.finder) if large else None
         self.entries: dict[Path, list[Entry]] = {}
         self._billers: dict[tuple[Pricing, bool, Typical | None], Biller] = {}
 
+    def sizes(self) -> dict[Path, int]:
+        """The lines of each file that have to be read."""
+        return {
+            path: size if self.program.near_files is None or path in self.program.near_files else 0
+            for path, size in self._sizes.items()
+        }
+
     def read(self, path: Path) -> list[Entry]:
         if path not in self.entries:
-            far = self._near is not None and path not in self._near
+            far = self.program.near_files is not None and path not in self.program.near_files
             self.entries[path] = self._listed(path) if far else self.program.entries(path)
         return self.entries[path]
 

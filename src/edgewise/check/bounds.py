@@ -3,6 +3,9 @@
 from functools import reduce
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from edgewise.agent.progress import STOP_AFTER
 from edgewise.check.cost import FREE, UNBOUNDED, Cost, Spend, Term, times
 from edgewise.check.labels import Labeller
@@ -29,7 +32,7 @@ Outcomes = dict[str, Cost]
 _PASSES: Outcomes = {"next": FREE}
 
 
-class Context(NamedTuple):
+class Context(Struct, frozen=True):
     """What the enclosing scopes have set."""
 
     in_run: bool = False
@@ -127,7 +130,7 @@ class Biller:
         body = self._block(step.body, context)
         outcomes = dict(body)
         before = _whole(body)  # a handler may start at any point of the body
-        before = before if before is FREE else before._replace(least=0, least_usd=0)
+        before = before if before is FREE else replace(before, least=0, least_usd=0)
         for handler in step.handlers:
             for kind, cost in self._block(handler, context).items():
                 _add(outcomes, kind, before.plus(cost))
@@ -216,7 +219,7 @@ class Biller:
             least_usd=cheapest if kind == "call" and cheapest < UNKNOWN else 0,
             terms=tuple(terms),
         )
-        return cost._replace(loose=spend, native_usd=spend.usd) if ask.native else cost._replace(foreign=spend)
+        return replace(cost, loose=spend, native_usd=spend.usd) if ask.native else replace(cost, foreign=spend)
 
 
 def _above(most: float, first: float) -> float:
@@ -242,4 +245,4 @@ def _whole(outcomes: Outcomes) -> Cost:
         return FREE
     if len(ends) in (0, len(outcomes)):
         return whole
-    return whole._replace(least=min(cost.least for cost in ends), least_usd=min(cost.least_usd for cost in ends))
+    return replace(whole, least=min(cost.least for cost in ends), least_usd=min(cost.least_usd for cost in ends))

@@ -1,6 +1,9 @@
 """The arithmetic of a bill: what one stretch of code can spend, and how such amounts combine."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from edgewise.check.source import Site
 from edgewise.check.steps import UNKNOWN
@@ -13,7 +16,7 @@ def times(count: float, each: float) -> float:
     return count * each if count and each else 0
 
 
-class Spend(NamedTuple):
+class Spend(Struct, frozen=True):
     """The most calls, tokens and dollars, and the most of each in any one call."""
 
     calls: float = 0
@@ -48,7 +51,7 @@ class Spend(NamedTuple):
         return Spend(calls, min(self.input, reading), min(self.output, writing), min(self.usd, usd), self.dearest)
 
 
-class Term(NamedTuple):
+class Term(Struct, frozen=True):
     """One line of a bill: `count` calls with `input` and `output` tokens each, at rates in USD per million."""
 
     site: Site
@@ -73,7 +76,7 @@ class Term(NamedTuple):
 NO_SPEND = Spend()
 
 
-class Cost(NamedTuple):
+class Cost(Struct, frozen=True):
     """Spend, split by what can still limit it, since a stated `calls` takes the place of the default."""
 
     loose: Spend = NO_SPEND  # through edgewise, under no `calls` limit so far
@@ -89,7 +92,7 @@ class Cost(NamedTuple):
     @property
     def total(self) -> Spend:
         whole = self.loose.plus(self.limited).plus(self.foreign)
-        return whole._replace(usd=self.native_usd + self.foreign.usd)
+        return replace(whole, usd=self.native_usd + self.foreign.usd)
 
     def plus(self, other: "Cost") -> "Cost":
         if self is FREE or other is FREE:
@@ -134,7 +137,7 @@ class Cost(NamedTuple):
             times(most, self.input_usd),
             least * self.least,
             least * self.least_usd,
-            tuple(term._replace(count_=term.count_ * most) for term in self.terms),
+            tuple(replace(term, count_=term.count_ * most) for term in self.terms),
             self.held,
         )
 
@@ -143,7 +146,8 @@ class Cost(NamedTuple):
         covered, rest = (self.loose.plus(self.limited), NO_SPEND) if stated else (self.loose, self.limited)
         limited = covered.within(calls).plus(rest)
         note = f"calls={calls:g}" + ("" if stated else " (the default)")
-        return self._replace(
+        return replace(
+            self,
             loose=NO_SPEND,
             limited=limited,
             native_usd=min(self.native_usd, limited.usd),
@@ -151,7 +155,7 @@ class Cost(NamedTuple):
         )
 
     def within_usd(self, usd: float) -> "Cost":
-        return self._replace(native_usd=usd, held=(*self.held, f"usd={usd:g}")) if self.native_usd > usd else self
+        return replace(self, native_usd=usd, held=(*self.held, f"usd={usd:g}")) if self.native_usd > usd else self
 
 
 FREE = Cost()
@@ -159,8 +163,8 @@ UNBOUNDED = Cost(foreign=Spend(UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, (UNKNOWN,) * 
 
 
 def _merged(first: tuple[Term, ...], second: tuple[Term, ...]) -> tuple[Term, ...]:
-    found = {term._replace(count_=0): term.count_ for term in first}
+    found = {replace(term, count_=0): term.count_ for term in first}
     for term in second:
-        key = term._replace(count_=0)
+        key = replace(term, count_=0)
         found[key] = found.get(key, 0) + term.count_
-    return tuple(key._replace(count_=count) for key, count in list(found.items())[:MAX_TERMS])
+    return tuple(replace(key, count_=count) for key, count in list(found.items())[:MAX_TERMS])

@@ -1,9 +1,10 @@
 """The label, bill and graph of one flow, for code that holds the flow or its name."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from edgewise.check.analysis import Analysis, room_to_read
 from edgewise.check.bounds import Typical

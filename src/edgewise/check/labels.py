@@ -1,7 +1,9 @@
 """Who owns the edges of a tree of steps."""
 
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from edgewise.check.source import Site
 from edgewise.check.steps import (
@@ -29,14 +31,14 @@ Label = Literal["code", "chain", "router", "agent"]
 LABELS: tuple[Label, ...] = ("code", "chain", "router", "agent")
 
 
-class Choice(NamedTuple):
+class Choice(Struct, frozen=True):
     """A place where model output decides something."""
 
     site: Site
     taint: Taint
 
 
-class Cycle(NamedTuple):
+class Cycle(Struct, frozen=True):
     """A loop that a model steers."""
 
     site: Site
@@ -45,7 +47,7 @@ class Cycle(NamedTuple):
     why: str
 
 
-class Way(NamedTuple):
+class Way(Struct, frozen=True):
     """A way out of a block, with the model's choice and the counter that lead to it."""
 
     choice: Choice | None = None
@@ -56,8 +58,7 @@ class Way(NamedTuple):
         return Way(_later(self.choice, other.choice), min(counters, default=0))
 
 
-@dataclass(slots=True)
-class Facts:
+class Facts(Struct, eq=False):
     """What a step, and everything in it, does."""
 
     ask: Site | None = None  # its first model call
@@ -72,7 +73,7 @@ class Facts:
     fan_out: Site | None = None  # an uncapped one
     unresolved: Step | None = None  # a call that may reach a model
     assumed: Step | None = None  # a call into code that was not read, outside any tool
-    exits: dict[ExitKind, Way] = field(default_factory=dict)
+    exits: dict[ExitKind, Way] = {}
 
     def include(self, other: "Facts") -> None:
         """Take in all that holds however `other` is reached."""

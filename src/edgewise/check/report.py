@@ -1,6 +1,7 @@
 """Check whole files and folders."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ from edgewise.check.pricing import Pricing
 from edgewise.check.reader.program import Entry
 from edgewise.check.recorded import recorded
 from edgewise.check.results import Finding, Function, Graph, Recorded
+from edgewise.check.shares import in_shares
 from edgewise.check.source import Unreadable, shown
 from edgewise.models.prices import Price
 from edgewise.types.errors import UsageError
@@ -38,6 +40,7 @@ def check(
     lock: str | os.PathLike[str] | None = None,
     write_lock: bool = False,
     graphs: bool = False,
+    processes: int = 1,
 ) -> Report:
     """Label and bound every function in `paths`, and report findings. Nothing in them is imported or run.
 
@@ -51,39 +54,82 @@ def check(
         lock: The lock to compare with, or to write. The default is the nearest `edges.lock`.
         write_lock: Record the labels and bounds, and do not compare them.
         graphs: Draw each flow, and each other function that reaches a model.
+        processes: How many to share a large project between, where the system can fork.
     """
     given = [Path(os.path.abspath(path)) for path in paths]
     lock_path = Path(os.path.abspath(lock)) if lock else locks.locate(given)
     known = locks.read(lock_path) if lock_path.exists() or (lock and not write_lock) else None
     if known and model is None and price is None:
         model, price = known.model, known.price and Price(*known.price)
-    pricing = Pricing(model, price, default_model())
+    new = locks.Lock(model, (price.input, price.output) if price else None)
+    agreed = new if write_lock else known
+    wanted = _Wanted(
+        Pricing(model, price, default_model()),
+        Pricing(agreed.model, agreed.price and Price(*agreed.price)) if agreed else None,
+        runs,
+        input_tokens,
+        output_tokens,
+        graphs,
+    )
     with room_to_read():
         analysis = Analysis(paths)
-        entries = [entry for path in analysis.paths for entry in analysis.read(path)]
-        history = recorded([_key(entry) for entry in entries if entry.kind in ("flow", "agent")])
-        report = Report([], [], len(analysis.paths) + len(analysis.prompt_files))
-        inspector, kept = Inspector(analysis.program.labeller), []
-        for entry in entries:
-            seen = history.get(_key(entry))
-            try:
-                function = analysis.function(entry, pricing, runs, _typical(input_tokens, output_tokens, seen), seen)
-                inspector.inspect(entry)
-                if graphs and locks.is_locked(function):
-                    report.graphs[f"{function.file}:{function.name}"] = analysis.graph(entry)
-            except RecursionError:
-                analysis.program.unreadable[entry.site.source.path] = Unreadable("it is nested too deeply")
-                continue
-            report.functions.append(function)
-            kept += [entry] if locks.is_locked(function) else []
-        report.findings = inspector.findings + _file_findings(analysis)
-        if write_lock:
-            _write(analysis, kept, lock_path, known, locks.Lock(model, (price.input, price.output) if price else None))
-        elif known:
-            report.findings += locks.compare(lock_path, known, _as_locked(analysis, kept, known))
-    report.lock = shown(lock_path) if write_lock or known else None
-    report.findings.sort(key=lambda finding: (finding.file, finding.line, finding.code))
-    return report
+        parts = in_shares(partial(_check_files, analysis, wanted), analysis.sizes(), processes)
+    findings = [finding for part in parts for finding in part.findings]
+    findings += [finding for path in analysis.prompt_files for finding in prompt_findings.of_file(path)]
+    locked = [function for part in parts for function in part.locked]
+    if write_lock:
+        unread = {finding.file for finding in findings if finding.code == "unreadable"}
+        _write(lock_path, known, new, [path for path in analysis.paths if shown(path) not in unread], locked)
+    elif known:
+        findings += locks.compare(lock_path, known, locked)
+    return Report(
+        [function for part in parts for function in part.functions],
+        sorted(dict.fromkeys(findings), key=lambda finding: (finding.file, finding.line, finding.code)),
+        len(analysis.paths) + len(analysis.prompt_files),
+        shown(lock_path) if agreed else None,
+        {name: graph for part in parts for name, graph in part.graphs.items()},
+    )
+
+
+class _Wanted(Struct):
+    pricing: Pricing
+    lock_pricing: Pricing | None  # the lock's own, whatever the command line and the environment say
+    runs: int
+    input_tokens: int | None
+    output_tokens: int | None
+    graphs: bool
+
+
+class _Part(Struct):
+    functions: list[Function] = []
+    locked: list[Function] = []
+    findings: list[Finding] = []
+    graphs: dict[str, Graph] = {}
+
+
+def _check_files(analysis: Analysis, wanted: _Wanted, paths: list[Path]) -> _Part:
+    program, part = analysis.program, _Part()
+    entries = [entry for path in paths for entry in analysis.read(path)]
+    history = recorded([_key(entry) for entry in entries if entry.kind in ("flow", "agent")])
+    inspector = Inspector(program.labeller)
+    for entry in entries:
+        seen = history.get(_key(entry))
+        typical = _typical(wanted.input_tokens, wanted.output_tokens, seen)
+        try:
+            function = analysis.function(entry, wanted.pricing, wanted.runs, typical, seen)
+            inspector.inspect(entry)
+            if wanted.graphs and locks.is_locked(function):
+                part.graphs[f"{function.file}:{function.name}"] = analysis.graph(entry)
+            if wanted.lock_pricing and locks.is_locked(function):
+                part.locked.append(analysis.function(entry, wanted.lock_pricing))
+            part.functions.append(function)
+        except RecursionError:
+            program.unreadable[entry.site.source.path] = Unreadable("it is nested too deeply")
+    part.findings = inspector.findings
+    part.findings += [prompt_findings.unreadable(p, program.unreadable[p]) for p in paths if p in program.unreadable]
+    for site, prompt in program.prompts.items():
+        part.findings += prompt_findings.of_agent(site, prompt)
+    return part
 
 
 def _key(entry: Entry) -> tuple[Path, str]:
@@ -97,28 +143,12 @@ def _typical(reading: int | None, writing: int | None, seen: Recorded | None) ->
     return None if reading is None else Typical(reading, writing)
 
 
-def _file_findings(analysis: Analysis) -> list[Finding]:
-    program = analysis.program
-    found = [
-        prompt_findings.unreadable(path, error) for path, error in program.unreadable.items() if path in program.checked
-    ]
-    found += [each for site, prompt in program.prompts.items() for each in prompt_findings.of_agent(site, prompt)]
-    return found + [each for path in analysis.prompt_files for each in prompt_findings.of_file(path)]
-
-
-def _as_locked(analysis: Analysis, entries: list[Entry], lock: locks.Lock) -> list[Function]:
-    """For one run at the lock's own prices, whatever the command line and the environment say."""
-    pricing = Pricing(lock.model, lock.price and Price(*lock.price))
-    return [analysis.function(entry, pricing) for entry in entries]
-
-
-def _write(analysis: Analysis, entries: list[Entry], path: Path, old: locks.Lock | None, new: locks.Lock) -> None:
-    read = [file for file in analysis.paths if file not in analysis.program.unreadable]
-    others = locks.updated(path, old or new, read, [])
+def _write(path: Path, old: locks.Lock | None, new: locks.Lock, files: list[Path], functions: list[Function]) -> None:
+    others = locks.updated(path, old or new, files, [])
     if old and others and (old.model, old.price) != (new.model, new.price):
         file = next(iter(others)).rpartition(":")[0]
         raise UsageError(
-            f"{shown(path)} also covers {file}, at another model or price. Check all its files to change those."
+            f"{shown(path)} also covers {file}, at another model or price. Check all of its files at once."
         )
-    new.flows = locks.updated(path, old or new, read, _as_locked(analysis, entries, new))
+    new.flows = locks.updated(path, old or new, files, functions)
     locks.write(path, new)

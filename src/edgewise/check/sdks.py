@@ -179,10 +179,10 @@ _PACKAGES = "|".join(sorted({*PROVIDERS, *FRAMEWORKS, *CALLS, AGENTS_SDK, "langc
 _HINTS = [
     re.compile(pattern)  # each starts with a literal, which `re` finds far faster than it does a choice
     for pattern in (
-        rf"import +(?:[\w., ]*, *)?(?:{_PACKAGES})",
-        rf"from +(?:{_PACKAGES})",
+        rf"import +(?:[\w., ]*, *)?(?:{_PACKAGES})(?:\b|_)",
+        rf"from +(?:{_PACKAGES})(?:\b|_)",
         r"\.(?:completions?|responses|messages|interactions)\.(?:a?create|parse|stream|with_)",
-        r"\.(?:a?invoke|a?chat|a?complete|a?generate|query|ask)\(|\.(?:converse|invoke_model|chat\.)",
+        r"\.(?:converse|invoke_model|chat\.)",
         r"generate_content|_chat_completion|chat/completions|/v1/(?:messages|responses)|/api/(?:chat|generate)|\.threads\.",
         r"llm(?<![a-z]llm)",
         r"gpt",
@@ -190,8 +190,11 @@ _HINTS = [
         r"gemini",
     )
 ]
+_LLM_CALL = re.compile(rf"\.(?:{'|'.join(sorted(LLM_METHODS))})\(")
+_LLM_OWNER = re.compile(rf"(?:{RUNNABLE_NAME.pattern}|{CLIENT_NAME.pattern})\w*$")
 
 
 def hints_at_a_model(text: str) -> bool:
     lower = text.lower()
-    return any(hint.search(lower) for hint in _HINTS)
+    owners = (lower[max(0, found.start() - 30) : found.start()] for found in _LLM_CALL.finditer(lower))
+    return any(hint.search(lower) for hint in _HINTS) or any(map(_LLM_OWNER.search, owners))

@@ -13,7 +13,8 @@ from functools import cached_property
 from importlib.util import decode_source
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from edgewise.check import sdks
 from edgewise.types.errors import UsageError
@@ -86,7 +87,7 @@ class Source:
         return ":=" in self.text
 
 
-class Site(NamedTuple):
+class Site(Struct, frozen=True):
     """A line of source."""
 
     source: Source

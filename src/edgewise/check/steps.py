@@ -5,8 +5,9 @@ The reader builds these trees. Labels, bounds, findings and graphs are each one 
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from edgewise.check.source import Site
 
@@ -37,15 +38,13 @@ class ModelName(NamedTuple):
     fallbacks: tuple["ModelName", ...] = ()
 
 
-@dataclass(slots=True, eq=False)
-class Step:
+class Step(Struct, eq=False):
     site: Site
 
 
 Block = list[Step]
 
 
-@dataclass(slots=True, eq=False)
 class Ask(Step):
     """One model call. `native` calls go through edgewise, so its limits apply to them."""
 
@@ -60,7 +59,6 @@ class Ask(Step):
     no_output_cap: bool = False
 
 
-@dataclass(slots=True, eq=False)
 class Action(Step):
     """A step that is not a model call. `runs` is the model output that it executes, if any."""
 
@@ -71,19 +69,16 @@ class Action(Step):
     hidden: bool = False  # a note on the step before, and not drawn
 
 
-@dataclass(slots=True, eq=False)
 class Unresolved(Step):
     """A call that may make any number of model calls."""
 
     name: str
 
 
-@dataclass(slots=True, eq=False)
 class Exit(Step):
     kind: ExitKind
 
 
-@dataclass(slots=True, eq=False)
 class Branch(Step):
     """One arm runs. `counter` is the tick at which a counter in the test began, or 0."""
 
@@ -94,7 +89,6 @@ class Branch(Step):
     picks: bool = False  # a choice by the model even if no arm shows a step
 
 
-@dataclass(slots=True, eq=False)
 class Loop(Step):
     """`body` runs between `least` and `most` times.
 
@@ -113,7 +107,6 @@ class Loop(Step):
     picks: bool = False  # it runs over the model's tool requests
 
 
-@dataclass(slots=True, eq=False)
 class Try(Step):
     body: Block
     handlers: list[Block]
@@ -131,7 +124,6 @@ class Policy(NamedTuple):
     delegate: bool = False  # it is a flow or an agent
 
 
-@dataclass(slots=True, eq=False)
 class Call(Step):
     """A call to the project's own code.
 
@@ -146,7 +138,6 @@ class Call(Step):
     reads: Taint = CLEAN
 
 
-@dataclass(slots=True, eq=False)
 class Scope(Step):
     """A flow, agent call or `ew.ask`, with the limits and the model that it sets."""
 
@@ -157,7 +148,6 @@ class Scope(Step):
     flow: bool = False
 
 
-@dataclass(slots=True, eq=False)
 class Turns(Step):
     """The loop of an `ew.Agent`, or the one turn of `ew.ask`."""
 
@@ -176,13 +166,12 @@ class Edge(NamedTuple):
     title: str = ""
 
 
-@dataclass(slots=True, eq=False)
 class Network(Step):
     """A graph that the source declares. `body` is its meaning, and `edges` its drawing."""
 
     body: Block
-    nodes: dict[str, Call] = field(default_factory=dict)
-    edges: list[Edge] = field(default_factory=list)
+    nodes: dict[str, Call] = {}
+    edges: list[Edge] = []
 
 
 def blocks(step: Step) -> list[Block]:

@@ -1,5 +1,6 @@
 """`edgewise check`: who owns the edges, and what the worst run can cost."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -41,6 +42,7 @@ def check(
         lock=lock,
         write_lock=write_lock,
         graphs=graph,
+        processes=min(os.cpu_count() or 1, 8),
     )
     drawn = {name: checker.mermaid(each) for name, each in report.graphs.items()}
     if as_json:

@@ -331,6 +331,8 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
 def _wanted(f: Frame, callee: Function, summary: Summary | None, args: Args, closure: bool) -> bool:
     """Whether to read the callee again with these arguments, when its summary could stand in."""
     reading = f.reading
+    if args.generic and summary:
+        return False
     brings_client = any(_is_client(ref) for value in args.values for ref in value.refs)
     reading.close |= brings_client or callee.node in f.program.near_models
     if closure or brings_client or any(map(library.is_callable, args.values)):

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from edgewise.check import sdks
 from edgewise.check.reader import calls, foreign, graphs, hints, loops, objects, settings, statements
 from edgewise.check.reader.frame import Frame
@@ -104,9 +106,9 @@ def _constant(f: Frame, node: ast.Constant) -> Value:
     value = constant(node.value)
     if isinstance(text := node.value, str):
         if len(text) > 15 and " " in text:
-            value.texts = (Text(f.site(node), text),)
-        elif text.endswith(PROMPT_SUFFIXES) and "\0" not in text and len(text) < 200:
-            value.texts = (Text(f.site(node), text, is_file=True),)
+            return replace(value, texts=(Text(f.site(node), text),))
+        if text.endswith(PROMPT_SUFFIXES) and "\0" not in text and len(text) < 200:
+            return replace(value, texts=(Text(f.site(node), text, is_file=True),))
     return value
 
 

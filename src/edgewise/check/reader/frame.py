@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
 
 from edgewise.check.reader.values import ANY, NOTHING, Args, Class, Function, Grade, Obj, Ref, Value, deep, join, refer
 from edgewise.check.source import Site, Source
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
 Names = dict[str, Value]
 
 
-@dataclass(slots=True, eq=False)
-class Reading:
+class Reading(Struct, eq=False):
     """One function or module being read as an entry point, with all that it calls."""
 
     start: int  # model output from before this tick belongs to some other entry point
@@ -27,24 +27,23 @@ class Reading:
     close: bool = False  # it is near a model, so what it calls is read in place; until then summaries stand in
     skimmed: bool = False  # some summary did stand in
     loops: int = 0
-    stack: list[Function] = field(default_factory=list)
-    recursive: dict[ast.AST, Args] = field(default_factory=dict)
-    running: list[Ref] = field(default_factory=list)  # agents and graphs, which may hold one another
-    graphs_run: set[Ref] = field(default_factory=set)
+    stack: list[Function] = []
+    recursive: dict[ast.AST, Args] = {}
+    running: list[Ref] = []  # agents and graphs, which may hold one another
+    graphs_run: set[Ref] = set()
 
 
-@dataclass(slots=True, eq=False)
-class Frame:
+class Frame(Struct, eq=False):
     program: Program
     source: Source
     reading: Reading
     parent: Frame | None = None  # the enclosing scope
     function: Function | None = None
     owner: Class | None = None  # set in a class body
-    names: Names = field(default_factory=dict)
+    names: Names = {}
     outer_names: frozenset[str] = frozenset()  # declared global or nonlocal
     star_imports: tuple[Value, ...] = ()
-    steps: Block = field(default_factory=list)
+    steps: Block = []
     live: bool = True  # false after an exit
     exits: int = 0
     control: Taint = CLEAN  # the model output that decides whether this line runs
@@ -52,9 +51,9 @@ class Frame:
     helpers: int = 0  # calls in a row, down to this one, into code that reaches no model
     guessing: bool = False  # trying each class that an object may be
     handling: bool = False  # inside `except`
-    result: Value = NOTHING
+    result: Value = field(default_factory=lambda: NOTHING)
     yielded: Obj | None = None
-    jumps: list[tuple[str, Names, Taint]] = field(default_factory=list)  # breaks and continues in the innermost loop
+    jumps: list[tuple[str, Names, Taint]] = []  # breaks and continues in the innermost loop
 
     def site(self, node: ast.expr | ast.stmt) -> Site:
         return Site(self.source, node.lineno)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct
 
 from edgewise.check import sdks
 from edgewise.check.reader import calls, definitions, foreign, hints, library, objects
@@ -30,8 +31,7 @@ from edgewise.check.source import Site
 from edgewise.check.steps import Action, Unresolved
 
 
-@dataclass(slots=True, eq=False)
-class Route:
+class Route(Struct, eq=False):
     """A conditional edge."""
 
     site: Site
@@ -39,14 +39,13 @@ class Route:
     targets: Value | None
 
 
-@dataclass(slots=True, eq=False)
-class StateGraph(Ref):
+class StateGraph(Struct, Ref, eq=False):
     """A LangGraph builder. It lives in the field "<graph>" of the library object."""
 
-    nodes: dict[str, Value] = field(default_factory=dict)
-    sites: dict[str, Site] = field(default_factory=dict)
-    edges: dict[str, list[str]] = field(default_factory=dict)
-    routes: dict[str, list[Route]] = field(default_factory=dict)
+    nodes: dict[str, Value] = {}
+    sites: dict[str, Site] = {}
+    edges: dict[str, list[str]] = {}
+    routes: dict[str, list[Route]] = {}
     complete: bool = True  # false if some name in it is computed
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from edgewise.check.reader import calls, hints, library, objects, prompts, settings
 from edgewise.check.reader.frame import Frame
@@ -83,6 +84,8 @@ def wrap(f: Frame, kind: str, target: Value, given: Args, node: ast.expr | ast.s
     native = Native("flow" if kind == "flow" else "tool", name, f.site(node), given, target)
     for defined in _functions(target):
         f.program.natives[defined.node] = native
+        if kind == "flow":
+            f.program.near_models.add(defined.node)
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):  # `target` may be another decorator's wrapper
         native.name, f.program.natives[node] = (given.get("name") or ANY).string or node.name, native
     return refer(native)
@@ -149,8 +152,8 @@ def _validated_call(f: Frame, target: Value, args: Args) -> Value:
     if defined is None or isinstance(defined.node, ast.Lambda) or len(target.refs) > 1:
         return calls.invoke(f, target, args)
     spec = defined.node.args
-    args = Args(args.node, list(args.positional), dict(args.named), args.spread)
-    for index, parameter in enumerate([*spec.posonlyargs, *spec.args, *spec.kwonlyargs]):
+    args = replace(args, positional=list(args.positional), named=dict(args.named))
+    for index, parameter in enumerate([] if args.generic else [*spec.posonlyargs, *spec.args, *spec.kwonlyargs]):
         declared = hints.instance(defined.frame, parameter.annotation) if parameter.annotation else ANY
         if index < len(args.positional):
             args.positional[index] = _within(f, args.positional[index], declared)
@@ -239,7 +242,8 @@ def _schema_size(tool: Value) -> float:
 
 def _offered(f: Frame, ref: Ref, args: Args, ruled: frozenset[str]) -> None:
     """One call of something in `tools=[...]`."""
-    given, site = Args(args.node, spread=ANY), f.site(args.node)
+    module_level = isinstance(ref, Native) and all(each.frame.function is None for each in _functions(ref.target))
+    given, site = Args(args.node, spread=ANY, generic=module_level), f.site(args.node)
     name = calls.title(ref).rpartition(".")[2]
     if isinstance(ref, Partial) and len(ref.target.refs) == 1 and isinstance(ref.target.refs[0], Native):
         given.positional, ref = list(ref.positional), ref.target.refs[0]

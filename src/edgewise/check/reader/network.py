@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import NOTHING, Args, Grade, Value
@@ -14,18 +15,17 @@ NODE_SHARE = 900  # statements
 START, END = "__start__", "__end__"
 
 
-@dataclass(slots=True, eq=False)
-class Visit:
+class Visit(Struct, eq=False):
     """What running one node showed."""
 
     site: Site
-    fixed: list[str] = field(default_factory=list)  # always next
-    options: list[str] = field(default_factory=list)  # next if `test` says so
-    test: Value = NOTHING
-    fanned: list[str] = field(default_factory=list)  # run once for each item of a list
+    fixed: list[str] = []  # always next
+    options: list[str] = []  # next if `test` says so
+    test: Value = field(default_factory=lambda: NOTHING)
+    fanned: list[str] = []  # run once for each item of a list
     fan_taint: Taint = CLEAN
     fan_most: float = UNKNOWN
-    steps: Block = field(default_factory=list)
+    steps: Block = []
 
     @property
     def successors(self) -> list[str]:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec import Struct
 
 from edgewise.check import sdks
 from edgewise.check.labels import Labeller
 from edgewise.check.reader import calls, graphs, hints, native, prompts, statements
 from edgewise.check.reader.frame import Frame, Reading
-from edgewise.check.reader.values import Args, Class, Function, Native, Obj, Ref, Value, refer
+from edgewise.check.reader.values import ANY, Args, Class, Function, Native, Obj, Ref, Value, refer
 from edgewise.check.source import Finder, Site, Source, Unreadable
 from edgewise.check.steps import Block
 
@@ -23,8 +24,7 @@ MAX_NESTING = 12  # summaries begun inside one another; deeper ones are put off,
 T = TypeVar("T")
 
 
-@dataclass(slots=True, eq=False)
-class Summary:
+class Summary(Struct, eq=False):
     """A function as read with nothing known of its arguments, which holds for every caller."""
 
     steps: Block
@@ -33,8 +33,7 @@ class Summary:
     statements: int  # that were read for it
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
+class Entry(Struct, eq=False):
     """Something that can be run: a function, a method, a module or an agent."""
 
     name: str
@@ -43,8 +42,7 @@ class Entry:
     steps: Block
 
 
-@dataclass(slots=True, eq=False)
-class Module(Ref):
+class Module(Struct, Ref, eq=False):
     path: Path  # a file, or the folder of a namespace package
 
 
@@ -67,6 +65,7 @@ class Program:
         self.classes: dict[str, list[tuple[Path, str]]] = {}  # by the name of a method that they define
         self.prompts: dict[Site, prompts.Prompt] = {}
         self.near_models: set[ast.AST] = set()
+        self.near_files: set[Path] | None = None  # if only these are read
         self.libraries: dict[str, Obj] = {}
         self._sources: dict[Path, Source] = {}
         self._modules: dict[Path, Frame] = {}
@@ -135,7 +134,8 @@ class Program:
 
     def classes_defining(self, method: str) -> Iterator[Class]:
         for path, name in list(self.classes.get(method, ())):
-            if (module := self.module(path)) and name in module.names:
+            far = path in self.checked and self.near_files is not None and path not in self.near_files
+            if not far and (module := self.module(path)) and name in module.names:
                 yield from (ref for ref in module.names[name].refs if isinstance(ref, Class))
 
     def summary(self, function: Function) -> Summary | None:
@@ -223,7 +223,9 @@ class Program:
     def _entry(self, function: Function) -> Entry:
         if wrapper := self.natives.get(function.node):
             frame = self.outside(function.frame)
-            native.run(frame, wrapper, hints.any_arguments(frame, function))
+            closure = function.frame.function is not None
+            args = hints.any_arguments(frame, function) if closure else Args(function.node, spread=ANY, generic=True)
+            native.run(frame, wrapper, args)
             return Entry(function.name, function.site, wrapper.kind, frame.steps)
         summary = self.summary(function)
         return Entry(function.name, function.site, "function", summary.steps if summary else [])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from edgewise.check.reader import calls
 from edgewise.check.reader.frame import Frame
@@ -10,8 +10,7 @@ from edgewise.check.reader.values import ANY, Obj, Text, Value, join_texts
 from edgewise.check.source import Site
 
 
-@dataclass(slots=True, eq=False)
-class Prompt:
+class Prompt(Struct, eq=False):
     texts: tuple[Text, ...]
     tools: list[str]
     native: bool

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from edgewise.check.reader import definitions, expressions, hints, loops, objects
 from edgewise.check.reader.frame import Frame, Names, merge
@@ -14,8 +15,7 @@ from edgewise.check.reader.values import ANY, NONE, NOTHING, Ref, Value, join, r
 from edgewise.check.steps import Branch, Exit, ExitKind, Try
 
 
-@dataclass(slots=True, eq=False)
-class Import(Ref):
+class Import(Struct, Ref, eq=False):
     """An imported name, followed only when it is used."""
 
     frame: Frame

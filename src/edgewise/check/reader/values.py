@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from edgewise.check.source import Site
 from edgewise.check.steps import CLEAN, UNKNOWN, Taint
@@ -35,8 +38,7 @@ class Ref:
     __slots__ = ()
 
 
-@dataclass(slots=True, eq=False)
-class Value:
+class Value(Struct, eq=False):
     """Never changed once made. `open` means that it may be something besides its `refs` and `consts`."""
 
     refs: tuple[Ref, ...] = ()
@@ -50,9 +52,7 @@ class Value:
     texts: tuple[Text, ...] = ()  # the prose that it was built from
 
     def copy(self) -> Value:
-        return Value(
-            self.refs, self.consts, self.open, self.taint, self.grade, self.most, self.size, self.counter, self.texts
-        )
+        return replace(self)
 
     def tainted(self, taint: Taint, grade: Grade = Grade.DATA) -> Value:
         if not taint:
@@ -79,8 +79,7 @@ class Value:
         return [ref for ref in self.refs if isinstance(ref, Obj)]
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class Text(Struct, frozen=True):
     """Prose in the source, or the name of a file that holds some."""
 
     site: Site
@@ -92,6 +91,7 @@ ANY = Value()
 NOTHING = Value(open=False, most=0, size=0)  # joins with anything to give that thing
 
 
+@lru_cache(maxsize=4096, typed=True)
 def constant(const: object) -> Value:
     if isinstance(const, str):
         return Value((), (const,), False, most=len(const), size=len(const.encode(errors="replace")))
@@ -148,15 +148,15 @@ def join_all(values: Iterable[Value]) -> Value:
     return result
 
 
-@dataclass(slots=True, eq=False)
-class Args:
+class Args(Struct, eq=False):
     """The arguments of a call. `spread` holds whatever `*` and `**` passed that has no known place."""
 
     node: ast.expr | ast.stmt
-    positional: list[Value] = field(default_factory=list)
-    named: dict[str, Value] = field(default_factory=dict)
+    positional: list[Value] = []
+    named: dict[str, Value] = {}
     spread: Value | None = None
     starred: Value | None = None  # the collection after `*`
+    generic: bool = False  # whatever a caller may pass, which is what a summary is read with
 
     def get(self, name: str, position: int | None = None) -> Value | None:
         if position is not None and position < len(self.positional):
@@ -172,8 +172,7 @@ class Args:
         return Args(self.node, list(positional))
 
 
-@dataclass(slots=True, eq=False)
-class Obj(Ref):
+class Obj(Struct, Ref, eq=False):
     """Anything with state. Attributes and constant keys share `fields`, and a store adds to what was there.
 
     A "library" object is known by its dotted `path`. An "opaque" one came from a caller, and its path is only the
@@ -186,8 +185,8 @@ class Obj(Ref):
     parent: Obj | None = None
     args: Args | None = None
     cls: Class | None = None
-    fields: dict[str, Value] = field(default_factory=dict)
-    items: Value = NOTHING  # elements, and values under keys that are not constant
+    fields: dict[str, Value] = {}
+    items: Value = field(default_factory=lambda: NOTHING)  # elements, and values under keys that are not constant
     elements: list[Value] | None = None  # in order, while a literal is unchanged
     length: float = UNKNOWN
     least: float = 0
@@ -198,8 +197,7 @@ class Obj(Ref):
     site: Site | None = None  # of `args`
 
 
-@dataclass(slots=True, eq=False)
-class Function(Ref):
+class Function(Struct, Ref, eq=False):
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     name: str
     frame: Frame  # where it was defined
@@ -212,8 +210,7 @@ class Function(Ref):
         return Site(self.frame.source, self.node.lineno)
 
 
-@dataclass(slots=True, eq=False)
-class Class(Ref):
+class Class(Struct, Ref, eq=False):
     node: ast.ClassDef
     frame: Frame  # its body
     bases: list[Value] | None = None  # read when first needed
@@ -221,32 +218,29 @@ class Class(Ref):
     generic: Obj | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Partial(Ref):
+class Partial(Struct, Ref, eq=False):
     """A bound method, or a `functools.partial`."""
 
     target: Value
     positional: list[Value]
-    named: dict[str, Value] = field(default_factory=dict)
+    named: dict[str, Value] = {}
 
 
-@dataclass(slots=True, eq=False)
-class Alias(Ref):
+class Alias(Struct, Ref, eq=False):
     """A type expression, such as `list[Ticket]`."""
 
     node: ast.expr
     frame: Frame
 
 
-@dataclass(slots=True, eq=False)
-class Native(Ref):
+class Native(Struct, Ref, eq=False):
     """An edgewise flow, tool or agent."""
 
     kind: Literal["flow", "tool", "agent", "ask"]
     name: str
     site: Site
     settings: Args
-    target: Value = ANY
+    target: Value = field(default_factory=lambda: ANY)
     using: tuple[Args, ...] = ()
 
 
