@@ -42,13 +42,13 @@ class Feed:
         return self.events[count:]
 
 
-def tool_events(records: Iterable[r.Record]) -> list[Progress]:
-    """The tool events that a journal holds. More records only ever add to the list's end.
+def tool_events(records: Iterable[r.Record], begun: dict[str, str] | None = None) -> list[Progress]:
+    """The tool events that a journal holds. To read it in parts, pass the same `begun` with each.
 
     Text is left out: the journal also has replies that a check refused or a guard masked.
     """
     events: list[Progress] = []
-    begun: dict[str, str] = {}
+    begun = {} if begun is None else begun
     for record in records:
         if isinstance(record, r.Began):
             begun[record.key] = record.name

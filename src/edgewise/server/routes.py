@@ -20,6 +20,7 @@ from edgewise.types.trace import Status
 
 M = TypeVar("M", bound=BaseModel)
 Name = Annotated[str | None, Query(pattern=r"^[^\x00]*$")]
+Null: Any = Annotated[None, "no output yet"]  # unlike None itself, it makes a union with any annotation
 WAITS = {"parameters": [docs.PREFER, docs.WAIT]}
 
 router = APIRouter(tags=["runs"])
@@ -59,6 +60,7 @@ def describe(flow: AnyFlow, described: APIRouter) -> None:
     async def endpoint(arguments: Any) -> None: ...
 
     endpoint.__annotations__["arguments"] = Annotated[flow.signature.annotation, Body()]
+    endpoint.__defaults__ = None if flow.parameters.schema.get("required") else (None,)
     run = create_model(f"{flow.name}_run", __base__=docs.RunReply, output=(flow.result.annotation | Null, ...))
     described.add_api_route(
         f"/flows/{flow.name}",
@@ -71,9 +73,6 @@ def describe(flow: AnyFlow, described: APIRouter) -> None:
         responses=docs.driving(run),
         openapi_extra={"parameters": [docs.IDEMPOTENCY, docs.PREFER, docs.WAIT]},
     )
-
-
-Null: Any = Annotated[None, "no output yet"]  # unlike None itself, it makes a union with any annotation
 
 
 @router.get("/runs", operation_id="list_runs", responses={200: {"model": docs.RunPage}})
@@ -103,21 +102,6 @@ async def events(id: str, client: Client, after: str = "") -> Response:
     if client.request.headers.get("last-event-id", after) == END:
         return Response(status_code=204)  # which stops a browser's EventSource from reconnecting
     return client.events(id, after)
-
-
-@router.get(
-    "/runs/{id:path}",
-    operation_id="get_run",
-    responses={200: {"model": docs.RunReply}},
-    openapi_extra={"parameters": [docs.PREFER]},
-)
-async def get_run(id: str, client: Client) -> Response:
-    """The run as it stands. With `Prefer: wait=N`, one that is running gets N seconds to stop."""
-    await client.caller.info(id)
-    if patience := client.patience:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(client.service.settled(id), patience)
-    return json_response(shown(await client.service.read(id), client.caller))
 
 
 @router.post(
@@ -151,3 +135,19 @@ async def cancel(id: str, client: Client) -> Response:
     """Stop a run for good, and undo its writes. One that is done gives 409."""
     run = await client.service.outcome(await client.service.cancel(client.caller, id))
     return json_response(shown(run, client.caller))
+
+
+# Last, since an id may hold a slash, and so this path matches all those above.
+@router.get(
+    "/runs/{id:path}",
+    operation_id="get_run",
+    responses={200: {"model": docs.RunReply}},
+    openapi_extra={"parameters": [docs.PREFER]},
+)
+async def get_run(id: str, client: Client) -> Response:
+    """The run as it stands. With `Prefer: wait=N`, one that is running gets N seconds to stop."""
+    await client.caller.info(id)
+    if patience := client.patience:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(client.service.settled(id), patience)
+    return json_response(shown(await client.service.read(id), client.caller))

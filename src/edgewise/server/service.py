@@ -248,7 +248,7 @@ async def _drive(id: str, work: Work) -> Run[Any]:
     return run
 
 
-async def _released(id: str, give_up: Callable[[], bool] = bool) -> None:
+async def _released(id: str, give_up: Callable[[], bool] = lambda: False) -> None:
     while (info := await open_store().get(id)) and info.status == "running" and not give_up():
         await asyncio.sleep(POLL)
 

@@ -8,7 +8,6 @@ from fastapi.responses import StreamingResponse
 from msgspec import json
 
 from edgewise.journal import open_store
-from edgewise.journal.records import Record
 from edgewise.runtime import control
 from edgewise.server.access import Caller
 from edgewise.server.feed import Feed, tool_events
@@ -96,14 +95,16 @@ async def _is_driven(service: Service, id: str) -> bool:
 
 async def _from_journal(service: Service, id: str, place: _Place) -> AsyncIterator[bytes]:
     """For a run that has no feed here: it was not streamed, is long over, or another process drives it."""
-    records: list[Record] = []
-    feed, quiet = service.feeds.get(id), 0.0
+    found: list[Progress] = []
+    begun: dict[str, str] = {}
+    feed, read, quiet = service.feeds.get(id), 0, 0.0
     yield place.move_to(JOURNAL) or COMMENT
     while service.feeds.get(id) in (feed, None):
         driven = await _is_driven(service, id)
-        if new := await open_store().records(id, len(records)):
-            records += new
-            yield place.take(tool_events(records)[place.count :]) or COMMENT
+        if new := await open_store().records(id, read):
+            read += len(new)
+            found += tool_events(new, begun)
+            yield place.take(found[place.count :]) or COMMENT
         if not driven:
             return
         await asyncio.sleep(POLL)
