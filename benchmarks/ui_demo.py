@@ -148,6 +148,7 @@ async def main() -> None:
     calls += [(handle_ticket, "AB-40950", "The box arrived open, and my dog ate one shoe.")]
     calls += [(handle_ticket, "AB-40977", "Could you cancel the duplicate?")]
     await asyncio.gather(*(later(*each) for each in calls))
+    dice.seed(3)
     run = await handle_ticket.using(id="ticket-2481").run("AB-40977", "I paid twice. Please cancel the second charge.")
     await asyncio.sleep(4)
     await ew.answer(run.questions[0].id, True, by="support-desk")

@@ -145,7 +145,7 @@ async def test_undone_interrupted_and_nested_steps_all_have_a_page(http):
 
     run = await trip.using(id="r").run()
     page = words(await http.get("/ui/runs/r"))
-    assert all(part in page for part in ("no seats", "lookup undo", "helped"))
+    assert "no seats" in page and "lookup undo" in page and "helped" in page
     panels = "".join([(await http.get(f"/ui/runs/r?step={n}")).raise_for_status().text for n in range(len(run.trace))])
     assert "data:image/png" in panels and "data:image/svg" not in panels
 

@@ -48,7 +48,7 @@ def filter_of(query: Mapping[str, str]) -> RunFilter:
         raise HTTPException(400, f"There is no status {status[:40]!r}. Use one of: {', '.join(STATUSES)}.")
     since, until = _moment(query.get("since")), _moment(query.get("until"))
     return RunFilter(
-        status=status, name=query.get("flow") or None, since=since, until=until, before=query.get("before")
+        status=status, name=query.get("flow") or None, since=since, until=until, before=query.get("before") or None
     )
 
 

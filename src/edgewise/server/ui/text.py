@@ -10,6 +10,7 @@ from msgspec import DecodeError, json
 
 from edgewise.types.messages import Media
 
+_YEAR_9000 = 221_845_392_000  # an expiry may lie beyond the last date that Python has
 # Controls, direction overrides and zero-width characters, with which a value could pass for another.
 _UNSEEN = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff\ud800-\udfff"
@@ -47,7 +48,7 @@ def duration(ms: float) -> str:
 
 
 def iso(ms: float) -> str:
-    return datetime.fromtimestamp(ms / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return datetime.fromtimestamp(min(ms / 1000, _YEAR_9000), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def count(number: float | None) -> str:

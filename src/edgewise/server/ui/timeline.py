@@ -146,7 +146,9 @@ class Timeline:
                 recorded = self.history.steps[step.key]
                 origin = self.history.steps.get(recorded.origin)
                 row.by_model, row.hint = bool(origin and origin.kind == "model"), preview(step.args)
-                row.tag = "undo" if step.kind == "undo" else "write" if step.effect in ("write", "idempotent") else ""
+                row.tag = "write" if step.effect in ("write", "idempotent") else ""
+                if step.key.startswith("undo:"):
+                    row.kind = row.tag = "undo"
             case "question":
                 row.title, row.hint = QUESTIONS[step.text], preview(step.args) if step.text == "review" else step.name
                 if step.ended:
