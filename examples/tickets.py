@@ -32,7 +32,7 @@ Category = Literal[
 ]
 
 
-@ew.flow(limits=ew.Limits(input_tokens=8000, output_tokens=64))
+@ew.flow(limits=ew.Limits(input_tokens=32_000, output_tokens=64))
 async def classify(text: str) -> Category:
     """Choose the category of one customer message."""
     return await ew.ask(text, output=Category, instructions="Classify the bank customer's message by its intent.")

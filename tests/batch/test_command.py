@@ -87,3 +87,13 @@ def test_the_exit_status_and_the_listing_say_what_is_left(start, tmp_path):
 
     status, out, _ = end(start(source, "--column", "text=body", "--json"))
     assert (status, "no column 'body'" in json.loads(out)["error"]["message"]) == (2, True)
+
+
+def test_price_lets_a_dry_run_bill_a_model_that_no_list_has(start, tmp_path):
+    source = write_csv(tmp_path / "in.csv", tickets(3))
+    unknown, priced = (
+        json.loads(end(start(source, "--dry-run", "--json", "--model", "chat:mine", *price))[1])
+        for price in ([], ["--price", "3,15"])
+    )
+    assert (unknown["expected_usd"], unknown["worst_usd"]) == (None, None)
+    assert 0 < priced["expected_usd"] < priced["worst_usd"]

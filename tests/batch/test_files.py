@@ -30,6 +30,7 @@ SAVED = {
     "title and semicolons": f"Tickets, as of Monday;\n;\n{SEMICOLONS}".encode("cp1252"),
     "blank rows": CLEAN.replace("\n8", "\n\n,\n8").encode() + b"\n,\n",
     "header again": CLEAN.replace("\n8", "\nid,text\n8").encode(),
+    "spaces after commas": CLEAN.replace(",text", ", text").replace(',"', ', "').replace("8,", "8, ").encode(),
     "header case": CLEAN.replace("id,text", " ID , Text ").encode(),
 }
 
@@ -50,6 +51,12 @@ async def test_an_accent_far_down_an_ascii_file_is_read_right(tmp_path):
     source = write_csv(tmp_path / "in.csv", [(n, "x" * 30_000) for n in range(10)] + [("last", "café")])
     await job(source, flow=echo).run()
     assert read_csv(source)[-1] == ["last", "café", "café"]
+
+
+async def test_a_nul_in_a_cell_is_only_text(tmp_path):
+    source = write_csv(tmp_path / "in.csv", [(1, "a\0b"), *tickets(40)[1:]])
+    await job(source, flow=echo).run()
+    assert read_csv(source)[1] == ["1", "a\0b", "a\0b"]
 
 
 async def test_in_place_a_file_keeps_its_form(tmp_path):

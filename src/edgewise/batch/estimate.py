@@ -83,7 +83,7 @@ async def _from_prompts(
             continue
         scope, model, request = seen.call
         if model.price is None:
-            return None, f"the price of {model.name} is unknown; give it with ew.Model(..., price=)"
+            return None, f"the price of {model.name} is unknown; give --price or ew.Model(..., price=)"
         size = setup_size(request.setup) + sum(map(size_of, request.messages))
         is_choice = "enum" in (request.setup.output or {}).get("properties", {}).get("value", {})
         output = min(scope.output_tokens or defaults.OUTPUT_TOKENS, CHOICE_TOKENS if is_choice else ANSWER_TOKENS)

@@ -26,7 +26,7 @@ from edgewise.types.events import Note, Progress
 
 TICK = 0.2  # seconds between writes, and between reports of progress
 GRACE = 5.0  # seconds that the rows in flight get, once the job has been stopped
-BUDGET = "batch"  # the scope that the job's dollar limit names in its errors
+BUDGET = "the job's --max-usd"  # the owner that its errors name, wherever the run was driven
 ROUNDS = 3  # of the core's retries, for a row that the provider keeps rate-limiting
 OUTAGE = 8  # rows in a row that the provider fails
 HOPELESS = 100  # new rows that fail for any reason before one has succeeded
@@ -46,7 +46,7 @@ class Runner:
         self._listener, self._max_usd = flow.options.sink, max_usd
         self._flow = flow.with_options(sink=Sink(self._hear))
         if max_usd is not None:
-            self._flow = self._flow.with_options(budget=Meter("usd", max_usd, "the job's --max-usd", BUDGET))
+            self._flow = self._flow.with_options(budget=Meter("usd", max_usd, BUDGET))
         self._flying: dict[asyncio.Task[None], str] = {}
         self._landed = asyncio.Event()
         self._results: list[Item] = []
@@ -163,6 +163,8 @@ class Runner:
                 run = await flow.run(**given)
                 break
             except errors.RunBusy:
+                if self._tally.stopped:
+                    raise asyncio.CancelledError from None
                 await asyncio.sleep(TICK)
         for index, record in enumerate(run.records):
             if isinstance(record, r.Started | r.Resumed) and record.at >= since:
@@ -174,7 +176,7 @@ class Runner:
 
     def _failed(self, item: Item, error: Exception, reason: str) -> None:
         tally, is_new = self._tally, item.state == "new"
-        if isinstance(error, errors.LimitExceeded) and error.scope == BUDGET:
+        if isinstance(error, errors.LimitExceeded) and BUDGET in reason:
             return tally.stop(f"The next call could pass --max-usd {self._max_usd:g}.", error)
         tally.problem(item, "failed", reason)
         transient = isinstance(error, errors.ModelError) and error.retryable

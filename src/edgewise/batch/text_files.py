@@ -50,15 +50,19 @@ class Csv(TextFile):
     def __init__(self, path: Path, key: str, encoding: str | None = None, separator: str | None = None) -> None:
         super().__init__(path, encoding)
         csv.field_size_limit(max(LONGEST_CELL, csv.field_size_limit()))
-        sample = "".join(islice(self.lines(), 60))[:8000]
+        sample = "".join(islice(self.lines(), 60))[:8000].replace("\0", "")
         dialect = None if separator else clevercsv.Detector().detect(sample, delimiters=",;\t|")
         self._separator = separator or (dialect and dialect.delimiter) or separator_for(path)
         self._newline = "\r\n" if sample.partition("\n")[0].endswith("\r") else "\n"
+        self._padded = False
         header = find_header(self._records(), key, self.name)
+        written = next(row.cells for row in self._records() if row.place == header.place)
+        self._padded = len(written) > 1 and all(cell.startswith(" ") for cell in written[1:])  # as in "id, text"
         self._header, self.columns = header.place, header.cells
 
     def _records(self) -> Iterator[Row]:
-        reader, place = csv.reader(self.lines(), delimiter=self._separator, strict=True), 1
+        reader = csv.reader(self.lines(), delimiter=self._separator, skipinitialspace=self._padded, strict=True)
+        place = 1
         try:
             for cells in reader:
                 yield Row(place, cells)

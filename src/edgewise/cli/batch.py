@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import shlex
 import signal
 import sys
@@ -36,6 +37,7 @@ def batch(
         list[str] | None, typer.Option(metavar="PARAMETER=COLUMN", help="Fill a parameter from another column.")
     ] = None,
     model: ModelOption = None,
+    price: output.PriceOption = None,
     principal: Annotated[str | None, typer.Option(help="Who the runs act for.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the input and print the bill.")] = False,
     max_usd: Annotated[float | None, typer.Option(help="The most to spend, over all rows.")] = None,
@@ -61,7 +63,7 @@ def batch(
         raise ew.UsageError("Write --column as PARAMETER=COLUMN.")
     with output.prints_to_stderr(as_json):
         job = Job(
-            load(flow).using(model=model, principal=principal),  # type: ignore[arg-type]  # Job refuses an agent
+            load(flow).using(model=_priced(model, price) if price else model, principal=principal),  # type: ignore[arg-type]  # Job refuses an agent
             input,
             key=key,
             into=into,
@@ -84,21 +86,32 @@ def batch(
     _finish(result, as_json, stop.is_set())
 
 
+def _priced(model: str | None, price: str) -> ew.Model:
+    if not (name := model or os.environ.get("EDGEWISE_MODEL")):
+        raise ew.UsageError("--price needs the model that it is for. Give --model.")
+    return ew.Model(name, price=output.read_price(price))
+
+
 def _finish(result: "Estimate | Report", as_json: bool, interrupted: bool) -> None:
     from edgewise.batch import Estimate
 
     if as_json:
         output.print_json(result)
     else:
-        _print_problems(result.problems)
+        stopped = "" if isinstance(result, Estimate) else result.stopped or ""
+        _print_problems([problem for problem in result.problems if problem.reason not in stopped])
         _print_estimate(result) if isinstance(result, Estimate) else _print_report(result)
         if result.stale:
             say(f"{result.stale:,} kept results came from another prompt or model. Redo them with --redo.", fg="yellow")
     if isinstance(result, Estimate):
         return
     if result.stopped:
-        say(f"Stopped: {result.stopped} Run the command again to go on.", err=True, fg="red")
-        raise typer.Exit(INTERRUPTED if interrupted else output.WRONG_USE if result.fault == "UsageError" else 1)
+        say(
+            f"Stopped: {result.stopped}\nWhat is done is kept, and the next run goes on from there.", err=True, fg="red"
+        )
+        raise typer.Exit(
+            INTERRUPTED if interrupted else output.WRONG_USE if result.fault == "UsageError" else output.FAILED
+        )
     raise typer.Exit(output.FAILED if result.failed else output.WAITING if result.waiting else output.DONE)
 
 
