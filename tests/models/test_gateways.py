@@ -178,3 +178,54 @@ async def test_a_parameter_name_that_anthropic_forbids_is_changed_on_the_wire_al
     asking.messages += [message, Message("tool", "5", call_id="a")]
     await model.complete(asking)
     assert server.bodies[-1]["messages"][1]["content"][0]["input"] == {sent: 2020, "a_o": 1}
+
+
+def whole(finish="stop", usage=None, native=None, **message):
+    choice = {"message": message, "finish_reason": finish, "native_finish_reason": native}
+    return Http({"choices": [choice], "usage": usage})
+
+
+def called(name="get_order", arguments=A1):
+    return {"id": "a", "function": {"name": name, "arguments": arguments}}
+
+
+def line(event, prefix=b"data: "):
+    return prefix + json.dumps(event).encode() + b"\n"
+
+
+CALLED, ENDED = delta(tool_calls=[called()]), [delta("stop"), "[DONE]"]
+CLEAR_CALLS = {
+    "one call, in no list": whole(tool_calls=called()),
+    "no function around it": whole(tool_calls=[{"name": "get_order", "arguments": A1}]),
+    "placeholders": whole(0, [], tool_calls=[None, called()], refusal=False),
+    "unreadable usage": whole(usage={"prompt_tokens": 12, "prompt_tokens_details": 0}, tool_calls=[called()]),
+    "a namespace": whole(tool_calls=[called(" functions.get_order")]),
+    "a control token": whole(tool_calls=[called("get_order<|channel|>commentary")]),
+    "an empty object first": whole(tool_calls=[called(arguments="{}" + A1)]),
+    "another fence": whole(tool_calls=[called(arguments=f"```javascript\n{A1}\n```")]),
+    "blank deltas": Stream([{"choices": [{"delta": ""}]}, {"choices": [None]}, CALLED, *ENDED]),
+    "no blank lines": Stream([line(CALLED), line(ENDED[0]), b"data: [DONE]\n"]),
+    "wrapped twice": Stream([line(CALLED, b"data: data: ") + b"\n", *ENDED]),
+}
+
+
+@pytest.mark.parametrize("sent", CLEAR_CALLS.values(), ids=CLEAR_CALLS)
+async def test_a_call_whose_meaning_is_clear(server, sent):
+    reply = await server.model("chat", sent).complete(request())
+    assert ([(call.name, call.arguments) for call in reply.message.calls], reply.stop) == ([("get_order", A1)], "end")
+
+
+START, REST = delta(content=ANSWER[:5]), delta(content=ANSWER[5:])
+NEVER_PART = {
+    "text in an object": whole(content=[None, {"type": "text", "text": {"value": ANSWER}}]),
+    "an event with no field name": Stream([START, line(REST, b"") + b"\n", *ENDED]),
+    "an event that lost its start": Stream([START, b"data: " + line(REST, b"")[5:] + b"\n", *ENDED]),
+    "two pieces in one event": Stream([{"choices": START["choices"] + REST["choices"]}, *ENDED]),
+    "a cut that is called a stop": whole(content="Order", native="MAX_TOKENS"),
+    "a bad call that is called a stop": whole(content="Let me", native="MALFORMED_FUNCTION_CALL"),
+}
+
+
+@pytest.mark.parametrize("sent", NEVER_PART.values(), ids=NEVER_PART)
+async def test_the_answer_is_whole(server, sent):
+    assert await ew.ask("Go.", model=server.model("chat", sent, DONE)) == ANSWER

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from edgewise.models.provider import Request
+from edgewise.models.provider import Request, Setup
 from edgewise.types.errors import InvalidOutput
 from edgewise.types.messages import Message, Reply, ToolCall
 
 MAX_DEPTH = 100  # levels of JSON in a call's arguments, a structured answer or an opaque field
 
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+_FENCE = re.compile(r"```(?:[a-z0-9_]{1,20}(?=\s*\{)|json)?(.*)```", re.DOTALL | re.IGNORECASE)
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 
 
@@ -27,7 +27,7 @@ def normalise(reply: Reply, request: Request) -> Reply:
     if message.calls:
         taken = _ids_in_history(request)
         fresh: set[str] = set()
-        calls = tuple([_normal_call(call, taken, fresh) for call in message.calls])
+        calls = tuple([_normal_call(call, request.setup, taken, fresh) for call in message.calls])
         return Reply(Message("assistant", message.text, calls=calls, opaque=message.opaque), reply.tokens, reply.stop)
     if request.setup.output is not None:
         check_depth(message.text)
@@ -38,8 +38,8 @@ def normalise(reply: Reply, request: Request) -> Reply:
 def clear_json(text: str, empty: str = "{}") -> str:
     """The JSON object that `text` plainly stands for, or else `text` itself. Cut JSON is never completed."""
     inner = text.strip()
-    if inner[:1] == "{":
-        return text
+    if inner[:1] == "{":  # a gateway that joins a stream may keep the "{}" with which it opened
+        return inner[2:] if inner.startswith("{}{") and is_object(inner[2:]) else text
     for _ in range(3):
         if fenced := _FENCE.fullmatch(inner):
             inner = fenced[1].strip()
@@ -73,7 +73,7 @@ def too_deep() -> InvalidOutput:
     return InvalidOutput(f"the reply nests JSON more than {MAX_DEPTH} levels deep.", billable=True)
 
 
-def _normal_call(call: ToolCall, taken: set[str], fresh: set[str]) -> ToolCall:
+def _normal_call(call: ToolCall, setup: Setup, taken: set[str], fresh: set[str]) -> ToolCall:
     check_depth(call.arguments)
     if call.opaque:
         check_depth(msgspec.json.encode(call.opaque).decode())
@@ -82,7 +82,16 @@ def _normal_call(call: ToolCall, taken: set[str], fresh: set[str]) -> ToolCall:
         number += 1
         id = f"call{number:05}"  # nine letters and digits, which every provider takes
     fresh.add(id)
-    return ToolCall(id, call.name, clear_json(call.arguments), call.opaque)
+    return ToolCall(id, _clear_name(call.name, setup), clear_json(call.arguments), call.opaque)
+
+
+def _clear_name(name: str, setup: Setup) -> str:
+    """A tool's name without the blanks, namespace or control token that a chat template left on it."""
+    bare = name.partition("<|")[0].strip().removeprefix("functions.").removeprefix("default_api.")
+    if bare == name:
+        return name
+    names = {tool.name for tool in setup.tools}
+    return bare if bare in names and name not in names else name
 
 
 def _ids_in_history(request: Request) -> set[str]:

@@ -19,6 +19,8 @@ class Fragment(Struct, gc=False):
     index: int | None = None
     id: str | int | None = None
     function: Function | None = None
+    name: str | None = None  # with `arguments`, where there is no `function` around them
+    arguments: Any = None
     extra_content: Any = None
     thought_signature: Any = None
     provider_specific_fields: Any = None
@@ -56,7 +58,7 @@ class Calls:
         self._by_id: dict[str, _Draft] = {}
 
     def add(self, fragment: Fragment, *, streamed: bool) -> None:
-        function = fragment.function or Function()
+        function = fragment.function or Function(fragment.name, fragment.arguments)
         id, name, piece = str(fragment.id or ""), function.name or "", as_text(function.arguments)
         draft = self._continued(fragment.index, id, name, piece) if streamed and self._drafts else None
         if draft is None:

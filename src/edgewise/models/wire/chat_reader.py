@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 from msgspec.json import Decoder
 
 from edgewise.models.provider import Request, Setup
@@ -31,7 +31,9 @@ class _Delta(Struct, gc=False):
 class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     message: _Delta | None = None
+    index: Any = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None  # OpenRouter passes on some failures as "stop", with the truth here
     error: Any = None
 
 
@@ -98,14 +100,14 @@ class ChatReader(Reader):
         self._said = False  # a piece has held text or a call
 
     def body(self, data: bytes) -> None:
-        chunk = decode(_chunks, data)
+        chunk = decode(_chunks, data, _tidy)
         self._streamed = False
         self._take(chunk)
         if not chunk.choices:
             raise ReplyLost(f"the reply has no choices: {data[:200].decode(errors='replace')}")
 
     def _event(self, data: bytes) -> None:
-        self._take(chunk := decode(_chunks, data))
+        self._take(chunk := decode(_chunks, data, _tidy))
         if chunk.choices is None and chunk.usage is None:
             self.unknown(data)
 
@@ -122,7 +124,13 @@ class ChatReader(Reader):
             if chunk.message and chunk.code:
                 raise Reported({"message": chunk.message, "code": chunk.code})
             return
-        choice = chunk.choices[0]
+        self._choose(first := chunk.choices[0])
+        if len(chunk.choices) > 1 and self._streamed:  # a gateway may put several pieces of one choice in an event
+            for choice in chunk.choices[1:]:
+                if choice.index == first.index:
+                    self._choose(choice)
+
+    def _choose(self, choice: _Choice) -> None:
         if choice.error:
             raise Reported(choice.error)
         if not self._streamed:
@@ -138,6 +146,8 @@ class ChatReader(Reader):
             # A later "stop" does not take back a "length".
             if self._finish in ("", "stop", "tool_calls"):
                 self._finish = choice.finish_reason.lower()
+                if isinstance(native := choice.native_finish_reason, str) and stop_of(native) != "end":
+                    self._finish = native.lower()
             self.ended = True
 
     def _add(self, delta: _Delta) -> None:
@@ -174,7 +184,8 @@ class ChatReader(Reader):
             elif part.get("type") in ("thinking", "redacted_thinking"):
                 self._echoed.setdefault("content", []).append([part])
             elif part.get("type", "text") in ("text", "output_text") and not part.get("thought"):
-                self.text.add(part.get("text") or "")
+                text = part.get("text") or ""
+                self.text.add(text["value"] if isinstance(text, dict) else text)
 
     def reply(self) -> Reply:
         if self._summary and not self._said:
@@ -224,6 +235,29 @@ class ChatReader(Reader):
             input += cached + written
         hidden = output - (usage.completion_tokens or output)
         return Tokens(input, output, cached, written, reasoning or hidden)
+
+
+def _tidy(chunk: Json) -> None:
+    """Take out the placeholders that some servers write for nothing, and usage that cannot be read."""
+    try:
+        convert(chunk.get("usage"), _Usage | None, strict=False)
+    except ValidationError:
+        del chunk["usage"]  # the call is then charged at its reservation
+    if not isinstance(chunk.get("choices"), list):
+        return
+    chunk["choices"] = [_without_blanks(choice) for choice in chunk["choices"] if choice]
+    for choice in chunk["choices"]:
+        for name in ("delta", "message") if isinstance(choice, dict) else ():
+            said = choice[name] = _without_blanks(choice.get(name))
+            for field in ("tool_calls", "content") if isinstance(said, dict) else ():
+                if isinstance(parts := said.get(field), list | dict):
+                    said[field] = [part for part in (parts if isinstance(parts, list) else [parts]) if part]
+
+
+def _without_blanks(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        return fields
+    return {name: value for name, value in fields.items() if value or name in ("index", *ECHOED)}
 
 
 def _joined(earlier: _Delta | None, message: _Delta) -> _Delta:

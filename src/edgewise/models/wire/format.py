@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -54,12 +54,23 @@ class Reader(ABC):
     def event(self, data: bytes) -> None:
         """Take one event's data."""
         if data[:1] == b"{" or (data := data.strip())[:1] == b"{":
-            self._event(data)
+            try:
+                self._event(data)
+            except ReplyLost:
+                lines = data.split(b"\n")
+                if len(lines) < 2 or not all(line.startswith((b"{", b"[DONE]")) for line in lines):
+                    raise
+                for line in lines:  # events with no blank line between them
+                    self.event(line)
             self.begun = True
+        elif data.startswith(b"data:"):  # a proxy has wrapped it again
+            self.event(data[5:])
         elif data == b"[DONE]" and self.ends_at_done:
             self.ended = self.closed = True
         else:
             self.unknown(data)
+            if data.endswith(b"}") and not data.startswith(b":") and b'"delta"' in data:
+                raise ReplyLost("part of the stream is garbled.")
 
     def unknown(self, data: bytes) -> None:
         """Pass over an event that is not of this format, unless it is a gateway's own way to report a failure."""
@@ -196,13 +207,16 @@ def as_text(arguments: Any) -> str:
     return json.dumps(arguments, ensure_ascii=False)
 
 
-def decode(decoder: Decoder[T], data: bytes) -> T:
+def decode(decoder: Decoder[T], data: bytes, tidy: Callable[[Json], None] | None = None) -> T:
+    """`tidy` may put right, in place, an object that did not fit."""
     try:
         return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeError):
         pass
     try:  # msgspec refuses half a surrogate pair, NaN and a raw tab, all of which servers send
         loose = json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+        if tidy and isinstance(loose, dict):
+            tidy(loose)
         converted: T = msgspec.convert(loose, decoder.type, strict=False)
     except (ValueError, msgspec.ValidationError) as error:
         raise ReplyLost(f"the reply is cut short or is not in this API's format ({error}).") from None

@@ -40,6 +40,8 @@ def _data(block: bytes) -> bytes:
         field, _, value = line.partition(b":")
         if field == b"data":
             lines.append(value.removeprefix(b" "))
+        elif line.startswith(b'{"') and not line.startswith(b'{"error"'):  # it has lost its field's name
+            lines.append(line)
         elif field == b"event":
             failed = value.strip() == b"error"
         elif field == b"error" or line.startswith(b'{"error"'):  # llama.cpp, and proxies that stop speaking SSE
