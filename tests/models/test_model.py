@@ -290,3 +290,24 @@ async def test_nonsense_in_rate_limit_headers_is_ignored(server, left, limit):
     headers = {"x-ratelimit-remaining-tokens": left, "x-ratelimit-limit-tokens": limit}
     model = server.model("chat", Http(Say("Hi").render("completions", False), 200, headers))
     assert [(await model.complete(request())).message.text for _ in range(2)] == ["Hi", "Hi"]
+
+
+def test_the_pace_comes_back_soon_after_a_spell_in_which_everything_is_refused(clock):
+    gate, asked = limiter.Limiter(cold=False), request()
+    refused = errors.RateLimited("No.")
+
+    def serve(seconds, outcome):
+        served = 0
+        for _ in range(seconds * 100):
+            clock[0] += 0.01
+            if ticket := gate.admit(asked):
+                gate.settle(ticket, asked, outcome)
+                served += 1
+        return served
+
+    for _ in range(limiter.CROWD):  # still in flight
+        gate.admit(asked)
+    usual = serve(5, Tokens(10, 10))
+    serve(20, refused)
+    serve(20, Tokens(10, 10))
+    assert serve(5, Tokens(10, 10)) > usual / 3

@@ -109,6 +109,7 @@ class Limiter:
         self._afloat = 0.0, 0.0  # the input and output tokens of the requests in flight
         self._paused_until = -math.inf
         self._strikes = 0  # pauses since the last success
+        self._proven = 0.0  # requests a second that were being served when the last spell of 429s began
         self._since, self._served = monotonic(), 0  # requests that were not refused, in the recent past
         self._density = 0.3  # input tokens for each byte of a request
         self._typical: float | None = None  # output tokens
@@ -232,6 +233,8 @@ class Limiter:
         self._strikes = 0
         if self._pace and not self._cold:
             self._pace.rate *= 2 if calm else 1.01 if self._served > 100 else 1.003
+            if self._pace.rate < self._proven:  # a spell in which all was refused says little about the usual limit
+                self._pace.rate = min(self._pace.rate * 1.3, self._proven)
             if self._pace.rate > 10 * COLD_RATE:
                 self._pace = None
 
@@ -247,6 +250,7 @@ class Limiter:
             trusted = self._learned or (self._stated and now > self._paused_until + 60)
             if crowded and not trusted:
                 self._pace = Bucket(REQUESTS, 1, max(0.5, 0.95 * (self._served - 1) / max(1.0, now - self._since)))
+                self._proven = self._pace.rate if self._strikes == 1 else self._proven
         pause = min(0.25 * 2.0 ** min(self._strikes, 8), 8.0) if asked is None else asked
         self._paused_until = max(self._paused_until, now + pause)
         if first:
