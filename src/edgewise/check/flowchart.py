@@ -7,13 +7,13 @@ from typing import NamedTuple
 MAX_SENTENCE = 600  # characters; a longer run of text is data
 _TOOL = "\x00"  # stands for a tool's name while a sentence is matched
 _BREAK = re.compile(r"\n\s*\n|\n(?=\s*(?:[-*•#<]|\d+[.)]|[A-Z]))|(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=\S)")
-_MARKUP = re.compile(r"[`*\"]|^\s*(?:[-•#]+|\d+[.)])\s*")
+_MARKUP = re.compile(r"</?\w+>|[`*\"]|(?<!\w)'|'(?!\w)|^\s*(?:[-•#]+|\d+[a-z]?[.)])\s*")
 _NUMBERED = re.compile(r"\s*(?:\d+[.)]|step \d)", re.IGNORECASE)
-_IDENTIFIER = r"\b[a-z][a-z0-9]*(?:_[a-z0-9]+)+\b"
+_IDENTIFIER = r"(?<![{\w])[a-z][a-z0-9]*(?:_[a-z0-9]+)+\b|(?:(?<=call )|(?<=calling ))(?-i:[A-Z][a-z]+[A-Z]\w+)"
 _VERBS = (
     "call|invoke|run|execute|search|query|fetch|retrieve|look(?:s|ed|ing)? up|check|obtain|ask|confirm|verify|validate"
     "|authenticate|read|transfer|hand(?:s|ed|ing)? ?off|delegate|route|escalate|collect|gather|send|submit|save|retry"
-    "|book|cancel|update|delete|create|open|identify|locate|get|test"
+    "|book|cancel|update|delete|create|open|identify|locate|get|test|list|calling|using"
 )
 _ACT = rf"(?:{_TOOL}|\b(?:{_VERBS})\b|\buse\b[^.]{{0,40}}\btool\b)"
 _CALL = (
@@ -33,21 +33,24 @@ def _pattern(*options: str) -> re.Pattern[str]:
 
 _ORDER = _pattern(
     rf"{_ACT}.*\b(?:before|prior to|only after|only once|followed by)\b",
-    rf"(?:^|, )(?:only |always )?(?:before|prior to|after|once)\b.*{_ACT}",
-    rf"{_CALL}.*\b(?:after|first|last|once)\b",
+    rf"(?:^|[,:] )(?:only |always )?(?:before|prior to|after|once)\b.*{_ACT}",
+    rf"{_CALL}.*\b(?:after|first|last|once|until)\b",
+    r"\b(?:before|after) (?:each |every |any )?(?:calling|using|invoking|running|(?:\w+ )?calls?)\b",
+    rf"\bonly {_CALL}.*\b(?:when|if)\b",
     rf"\b(?:first|start by|begin by|start with|begin with)\b,? (?:\w+ ){{0,3}}?(?:{_ACT}|(?:{_VERBS})\w*ing\b)",
     rf"(?:^|[,;] |\band )(?:then|next|finally|afterwards|lastly)\b,? (?:\w+ ){{0,3}}?{_ACT}",
     rf"{_ACT}.*(?:,|\band) then\b",
 )
 _BRANCH = _pattern(
-    rf"^(?:if|when|whenever|otherwise|in case)\b.*{_CALL}", rf"{_CALL}.*\b(?:only if|if and only|unless)\b"
+    rf"(?:^|: )(?:if|when|whenever|otherwise|in case|for each)\b.{{0,160}}{_CALL}",
+    rf"{_CALL}.*\b(?:only if|if and only|unless)\b",
 )
 _LOOP = _pattern(
     r"\b(?:repeat|keep \w+ing|continue|iterate|loop|retry)\b.*\buntil\b",
     rf"(?:{_ACT}|\btry\b)[^.,]{{0,40}}\bagain\b",
-    r"\b(?:go back|return|proceed|skip|repeat)(?: to)? steps? \d",
+    r"\b(?:go back|go|move|follow|return|proceed|skip|repeat)(?: to)?(?: the)? (?:steps? \d|next step)",
 )
-_LIMIT = _pattern(rf"(?:{_ACT}|\btools?\b).*{_COUNT}", rf"{_COUNT}.*{_ACT}")
+_LIMIT = _pattern(r"\bonly be called once\b", rf"(?:{_ACT}|\btools?\b).*{_COUNT}", rf"{_COUNT}.*{_ACT}")
 _ALWAYS = _pattern(rf"\b(?:always|must)\b (?:\w+ )?{_CALL}")
 _STEP = _pattern(rf"^(?:step \d+\W*)?(?:\w+: )?(?:{_CALL}|{_ACT}.*{_TOOL})")
 _JUDGMENT = _pattern(

@@ -145,7 +145,9 @@ class _Drawing:
         if not self.labeller.facts(loop.body).effects:
             return ends
         cap = f" (at most {loop.most:g})" if loop.most < UNKNOWN else ""
-        [head] = self.node("choice", _condition(loop.site) + cap, loop.site, ends)
+        [head] = self.node(
+            "choice", "from the top" if loop.kind == "recursion" else _condition(loop.site) + cap, loop.site, ends
+        )
         if loop.kind == "recursion":
             self.recursions.append(head.start)
             ends = self.function(loop.body, [head])

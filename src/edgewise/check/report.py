@@ -61,7 +61,7 @@ def check(
     known = locks.read(lock_path) if lock_path.exists() or (lock and not write_lock) else None
     if known and model is None and price is None:
         model, price = known.model, known.price and Price(*known.price)
-    new = locks.Lock(model, (price.input, price.output) if price else None)
+    new = locks.Lock(model, (float(price.input), float(price.output)) if price else None)
     agreed = new if write_lock else known
     wanted = _Wanted(
         Pricing(model, price, default_model()),

@@ -87,7 +87,8 @@ SETTINGS = [
 # LangChain: the classes that are a model, or a fixed chain around one.
 LANGCHAIN_MODEL = re.compile(
     r"\.(?:(?:Azure|Base)?Chat(?!Prompt|Message|Generation|Result)[A-Z]\w*|init_chat_model|\w*LLMs?|(?:Azure)?OpenAI"
-    r"|Ollama|Anthropic|GoogleGenerativeAI|HuggingFace(?:Hub|Endpoint|Pipeline)|LlamaCpp|BaseLanguageModel)(?:\.|$)"
+    r"|Ollama|Anthropic|GoogleGenerativeAI|HuggingFace(?:Hub|Endpoint|Pipeline)|LlamaCpp|BaseLanguageModel"
+    r"|(?<=agents\.)create_(?:react|tool_calling|openai_\w+|structured_chat|json_chat|xml)_agent)(?:\.|$)"
 )
 LANGCHAIN_CHAIN = re.compile(r"\.(?:\w+Chain|RetrievalQA\w*|load_\w+_chain|create_\w+_chain)(?:\.|$)")
 RUN = words("invoke ainvoke stream astream astream_events astream_log predict apredict run arun __call__")
@@ -101,6 +102,7 @@ REPEATING = words("with_retry with_fallbacks")  # these make an unknown number o
 PIPES = words("""
     RunnableLambda RunnableParallel RunnableSequence RunnableMap RunnablePassthrough RunnableWithMessageHistory assign
 """)
+FETCHES = re.compile(r"^langchain.*(?:[rR]etriev|[sS]earch|Loader|\.tools\.|\.utilities\.|[vV]ectorstore)")
 GRAPHS = words("StateGraph MessageGraph Graph")
 
 
@@ -151,9 +153,11 @@ ENVELOPE = words("""
     final_output data thinking reasoning reasoning_content result
 """)
 BOOKKEEPING = words("""
-    usage usage_metadata response_metadata _hidden_params model created status_code headers refusal eval_count
+    usage usage_metadata response_metadata _hidden_params model created status_code headers error refusal eval_count
     prompt_eval_count total_tokens input_tokens output_tokens prompt_tokens completion_tokens
 """)
+# Reasons to stop that are the provider's, and not the model's.
+CUT_OFF = words("length max_tokens content_filter MAX_TOKENS SAFETY incomplete")
 TOOL_REQUEST = words("tool_calls function_call function_calls tool_use toolUse tool_call requires_action")
 
 # An object that cannot be resolved, but is named like a model. Such a call sets a label and never a bound.

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from edgewise.check import names, sdks
 from edgewise.check.reader import definitions, expressions, graphs, hints, library, native, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
@@ -240,7 +242,7 @@ def _call(f: Frame, ref: Ref, args: Args) -> Value:
     if isinstance(ref, Function):
         return function(f, ref, args)
     if isinstance(ref, Partial):
-        whole = Args(args.node, ref.positional + args.positional, ref.named | args.named, args.spread)
+        whole = replace(args, positional=ref.positional + args.positional, named=ref.named | args.named)
         return invoke(f, ref.target, whole)
     if isinstance(ref, Class):
         return _construct(f, ref, args)
@@ -283,7 +285,7 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
     name = callee.name.rpartition(".")[2]
     counts = counts and not names.HELPER.search(name) and not names.LOGGING.search(name)
     if any(ref.node is callee.node for ref in reading.stack):
-        reading.recursive[callee.node] = args
+        reading.recursive[callee.node] = site, args
         f.emit(Exit(site, "recurse"))
         return f.derived(args.values)
     closure = callee.frame.function is not None or isinstance(callee.node, ast.Lambda)
@@ -335,12 +337,12 @@ def _wanted(f: Frame, callee: Function, summary: Summary | None, args: Args, clo
         return False
     brings_client = any(_is_client(ref) for value in args.values for ref in value.refs)
     reading.close |= brings_client or callee.node in f.program.near_models
-    if closure or brings_client or any(map(library.is_callable, args.values)):
+    if closure or brings_client or args.shares_state or any(map(library.is_callable, args.values)):
         return True
     if not reading.close:
         return False
     if summary is None:
-        return callee.node in f.program.near_models
+        return True
     if summary.asks:
         return summary.statements <= (MAX_HELPER if f.guessing else MAX_CALLEE)
     if f.helpers >= HELPER_DEPTH or reading.statements > MAX_STATEMENTS // 2:
@@ -370,9 +372,9 @@ def inline(f: Frame, callee: Function, args: Args, helpers: int = 0) -> Value:
         frame = _body(f, callee, args, helpers)
         if again := reading.recursive.pop(callee.node, None):
             # Read it once more as the recursive call would see it, as for the second pass of a loop.
-            loop = Loop(callee.site, frame.steps, "recursion", 1, start=start, again=f.program.tick())
+            loop = Loop(again[0], frame.steps, "recursion", 1, start=start, again=f.program.tick())
             if len(f.program.origins) > asks:
-                loop.body = _body(f, callee, again, helpers, blur=True).steps
+                loop.body = _body(f, callee, again[1], helpers, blur=True).steps
                 reading.recursive.pop(callee.node, None)
             frame.steps = [loop]
     finally:

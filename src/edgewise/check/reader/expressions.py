@@ -33,7 +33,7 @@ from edgewise.check.reader.values import (
     union,
 )
 from edgewise.check.source import PROMPT_SUFFIXES
-from edgewise.check.steps import CLEAN, UNKNOWN
+from edgewise.check.steps import CLEAN, UNKNOWN, observed
 
 BUILTINS = frozenset(dir(builtins))
 _NUMERIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
@@ -245,7 +245,10 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
     op = node.ops[0]
     if sides[-1].const in (None, "", True, False) and not isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
         return truth(sides[0])
-    if isinstance(op, ast.In | ast.NotIn) and sides[0].string and not f.own(sides[1].taint):
+    if sides[-1].const in sdks.CUT_OFF:
+        return Value().tainted(observed(f.own(sides[0].taint)))
+    envelope = sides[1].grade == Grade.REPLY and sides[1].refs
+    if isinstance(op, ast.In | ast.NotIn) and sides[0].string and (envelope or not f.own(sides[1].taint)):
         return truth(objects.item(f, sides[1], sides[0])) if sides[1].refs else ANY
     if isinstance(op, ast.In | ast.NotIn) and sides[1].objects and all(obj.kind == "dict" for obj in sides[1].objects):
         sides[1] = Value().tainted(length_taint(sides[1]))  # its keys, and not its values

@@ -26,12 +26,15 @@ from edgewise.check.steps import UNKNOWN, Action, Ask, Branch, Exit, Loop, Model
 
 RUNS = sdks.RUN | sdks.RUN_EACH
 REQUEST_OVERHEAD = 64  # tokens that a provider adds around the messages
+MAX_ANCESTRY = 200
 PIPE = "langchain_core.runnables.RunnableSequence"
 
 
 def ancestry(obj: Obj | None) -> Iterator[Obj]:
     """An object and those that it was taken from."""
-    while obj:
+    for _ in range(MAX_ANCESTRY):
+        if obj is None:
+            return
         yield obj
         obj = obj.parent
 
@@ -206,6 +209,7 @@ def is_built_agent(obj: Obj) -> bool:
         obj.args is not None
         and obj.path.rpartition(".")[2] in sdks.PREBUILT_GRAPHS
         and obj.path.startswith(("lang", "deepagents"))
+        and not sdks.LANGCHAIN_MODEL.search(obj.path)
     )
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edgewise.check.reader.program import Program
 
 Names = dict[str, Value]
+MAX_PARTS = 10  # of a dotted name
 
 
 class Reading(Struct, eq=False):
@@ -28,7 +29,7 @@ class Reading(Struct, eq=False):
     skimmed: bool = False  # some summary did stand in
     loops: int = 0
     stack: list[Function] = []
-    recursive: dict[ast.AST, Args] = {}
+    recursive: dict[ast.AST, tuple[Site, Args]] = {}
     running: list[Ref] = []  # agents and graphs, which may hold one another
     graphs_run: set[Ref] = set()
 
@@ -132,7 +133,7 @@ def dotted(node: ast.expr) -> str:
     """`a.b.c` for `a.b(x)[0].c`."""
     parts = []
     while True:
-        if isinstance(node, ast.Attribute):
+        if isinstance(node, ast.Attribute) and len(parts) < MAX_PARTS:
             parts.append(node.attr)
             node = node.value
         elif isinstance(node, ast.Call):

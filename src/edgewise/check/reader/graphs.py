@@ -28,7 +28,7 @@ from edgewise.check.reader.values import (
     refer,
 )
 from edgewise.check.source import Site
-from edgewise.check.steps import Action, Unresolved
+from edgewise.check.steps import Action, Call, Unresolved
 
 
 class Route(Struct, eq=False):
@@ -70,6 +70,8 @@ def call(f: Frame, callee: Obj, args: Args) -> Value | None:
         made.fields["<graph>"] = refer(StateGraph())
         return refer(made)
     if name in ("Send", "Command"):
+        if "goto" in args.named:
+            f.emit(Action(f.site(args.node), "goto", hidden=True))
         return refer(library.made(f, callee, args))
     if name == "tools_condition":
         return Value(consts=("tools", END), open=False).tainted(f.output_in(args.values)[0], Grade.REQUEST)
@@ -194,7 +196,7 @@ def _visit(f: Frame, graph: StateGraph, state: Value, args: Args, paused: list[s
 def _apply(f: Frame, action: Value, state: Value, args: Args) -> Value:
     if any(obj.args and obj.kind == "library" for obj in action.objects):
         return calls.method(f, action, "invoke", args.having(state))
-    return calls.invoke(f, action, Args(args.node, [state], spread=ANY))
+    return calls.invoke(f, action, Args(args.node, [state], spread=ANY, shares_state=True))
 
 
 def _choose(
@@ -250,6 +252,8 @@ def run_unused(f: Frame, values: list[Value]) -> None:
     """A graph that a module defines or a function returns is there to be run, so it takes that graph's label."""
     built = [obj for value in values for obj in value.objects if obj.args and obj.born > f.reading.start]
     live, f.live = f.live, True
+    if built and f.steps:  # a `return` among these does not stop the graph from being run
+        f.steps = [Call(f.steps[0].site, "", f.steps)]
     for obj in reversed(built):  # an outer graph comes after those that it holds
         assert obj.args
         graph = _builder(obj)

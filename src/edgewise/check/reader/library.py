@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from edgewise.check import names
+from edgewise.check import names, sdks
 from edgewise.check.reader import calls, expressions, foreign, graphs, loops, native, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
 from edgewise.check.reader.values import (
@@ -82,20 +82,23 @@ def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> bool:
         kind = "io" if names.IO.match(path) else kind
     executes = bool(names.EXECUTES.match(path))
     known = callee.kind == "library" and f.program.is_known_library(path)
+    fetches = bool(sdks.FETCHES.search(path))
     if kind == "work" and not executes:
         if callee.kind != "library" and owner is None and not (last[:1].isupper() or names.LOGGING.search(name)):
             f.emit(Unresolved(site, name))
             return False
         quiet = root in names.LOGGING_ROOTS or root in names.PURE_PACKAGES or names.LOGGING.search(name)
         on_output = owner is not None and f.own(owner.taint) and owner.grade != Grade.CHOSEN and not args.values
-        if quiet or on_output or last[:1].isupper() or (known and last not in foreign.RUNS):
+        if quiet or on_output or last[:1].isupper():
             return False
+        if known and last not in foreign.RUNS:
+            return fetches
         if names.HELPER.search(last):
             f.emit(Action(site, name, "helper", assumed=not known, hidden=True))
             return not known and not names.PARSES.search(last)
     runs = taint if executes or grade == Grade.REQUEST else CLEAN
     f.emit(Action(site, name, kind, runs, assumed=kind == "work" and not known))
-    return kind == "io" or executes or not known
+    return kind == "io" or executes or fetches or not known
 
 
 def is_callable(value: Value) -> bool:
@@ -188,6 +191,16 @@ def _len(f: Frame, args: Args) -> Value:
     return value
 
 
+def _sum(f: Frame, args: Args) -> Value:
+    """Counting the messages of some kind, as in `sum(1 for each in messages if ...)`, is counting turns."""
+    value = f.derived(args.values).copy()
+    match args.node:
+        case ast.Call(args=[ast.GeneratorExp(generators=[over]) | ast.ListComp(generators=[over])]):
+            if TRANSCRIPT.search(ast.unparse(over.iter)) or dotted(over.iter) == "state":
+                value.counter = 1
+    return value
+
+
 def _zip(f: Frame, args: Args) -> Value:
     if not args.positional:
         return f.derived(args.values)
@@ -240,7 +253,9 @@ def _isinstance(f: Frame, args: Args) -> Value:
         return ANY
     kinds = args.positional[1]
     refs = [ref for obj in kinds.objects for ref in obj.items.refs] or kinds.refs
-    plain = all(isinstance(ref, Obj) and ref.path.startswith("builtins.") for ref in refs)
+    plain = all(
+        isinstance(ref, Obj) and (ref.path.startswith("builtins.") or ref.path.endswith("Message")) for ref in refs
+    )
     subject = args.positional[0]
     return ANY if plain else Value().tainted(f.own(subject.taint), max(subject.grade, Grade.DATA))
 
@@ -291,6 +306,7 @@ def _empty(f: Frame, args: Args) -> Value:
 SPECIAL: dict[str, Callable[[Frame, Args], Value]] = {
     "builtins.range": _range,
     "builtins.len": _len,
+    "builtins.sum": _sum,
     "builtins.zip": _zip,
     "builtins.enumerate": _enumerate,
     "builtins.min": _extreme(min),

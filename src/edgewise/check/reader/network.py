@@ -11,7 +11,7 @@ from edgewise.check.reader.values import NOTHING, Args, Grade, Value
 from edgewise.check.source import Site
 from edgewise.check.steps import CLEAN, UNKNOWN, Block, Branch, Call, Edge, Exit, Loop, Network, Step, Taint
 
-NODE_SHARE = 900  # statements
+NODE_SHARE = 700  # statements
 START, END = "__start__", "__end__"
 
 
@@ -91,7 +91,8 @@ def _node(f: Frame, network: Network, visits: dict[str, Visit], name: str, cycle
         return [call]
     # A cap in the chooser shows as a counter on the way to one of its returns.
     counter = visit.test.counter or _counter(visit.steps)
-    arms: list[Block] = [[Exit(visit.site, "break")] if cycle and end not in cycle else [] for end in options]
+    may_leave = cycle and not set(visit.fixed).intersection(cycle)
+    arms: list[Block] = [[Exit(visit.site, "break")] if may_leave and end not in cycle else [] for end in options]
     return [call, Branch(visit.site, arms, options, taint, counter, picks=True)]
 
 

@@ -335,6 +335,8 @@ def data_method(f: Frame, owner: Value, name: str, args: Args) -> Value:
             element(f, owner) if name == "keys" else values if name == "values" else pair(f, element(f, owner), values)
         )
         return f.collection(each, length(owner), length_taint(owner))
+    elif name in ("json", "model_dump", "to_dict") and owner.grade == Grade.REPLY:
+        return Value((f.new("opaque", "reply"),), taint=owner.taint, grade=Grade.REPLY)
     elif name == "copy" or (name in ("model_copy", "model_dump", "dict", "to_dict") and owner.refs):
         return owner.blurred() if name != "copy" else owner
     else:

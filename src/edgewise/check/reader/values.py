@@ -156,6 +156,7 @@ class Args(Struct, eq=False):
     named: dict[str, Value] = {}
     spread: Value | None = None
     starred: Value | None = None  # the collection after `*`
+    shares_state: bool = False  # the callee is a node of a graph, and no summary will do
     generic: bool = False  # whatever a caller may pass, which is what a summary is read with
 
     def get(self, name: str, position: int | None = None) -> Value | None:
