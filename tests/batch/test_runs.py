@@ -270,3 +270,12 @@ def test_the_pace_falls_when_the_provider_pushes_back_or_queues():
     for seconds in [2] * 5 + [60] * 50:
         pace.finished(seconds)
     assert pace.width == FIRST
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"concurrency": 0}, {"max_usd": float("nan")}, {"limit": -1}, {"only": "12"}, {"redo": True}, {"key": " "}],
+)
+def test_a_setting_that_makes_no_sense_is_refused(wrong):
+    with pytest.raises(ew.UsageError, match=next(iter(wrong)).replace("_", "-")):
+        job("in.csv", **wrong)

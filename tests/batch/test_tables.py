@@ -167,3 +167,13 @@ async def test_a_bad_url_is_refused_without_showing_its_password(url):
     with pytest.raises(ew.UsageError, match="postgresql://") as caught:
         await job(url, table="tickets").run()
     assert "hunter2" not in str(caught.value)
+
+
+async def test_the_journal_can_be_in_postgres_too(postgres_url, monkeypatch):
+    monkeypatch.setenv("EDGEWISE_STORE", postgres_url)
+    db = Database(postgres_url).fill(tickets(20))
+    assert counts(await db.job(model()).run()) == {"done": 20}
+    db.set(1, text="card now")
+    db.set(2, category="mine")
+    assert counts(await db.job(model()).run()) == {"done": 1, "kept": 18, "filled": 1}
+    assert db.categories()[:2] == ["card", "mine"]

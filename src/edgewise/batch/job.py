@@ -72,21 +72,19 @@ class Job:
     separator: str | None = None
 
     def __post_init__(self) -> None:
-        wrong = {
-            "A job takes an @ew.flow, whose parameters name the columns. Call an agent from one.": not isinstance(
-                self.flow, Function
-            ),
-            "--key and --into each name a column.": not (plain(self.key) and plain(self.into)),
-            f"--concurrency is from 1 to {MOST_CONCURRENCY}.": self.concurrency is not None
-            and not 1 <= self.concurrency <= MOST_CONCURRENCY,
-            "--max-usd is a finite number of at least 0.": not 0 <= (self.max_usd or 0) < math.inf,
-            "--limit is at least 0.": (self.limit or 0) < 0,
-            "--separator is one character.": self.separator is not None and len(self.separator) != 1,
-            'redo= is "stale", "all" or None.': self.redo not in ("stale", "all", None),
-            "only= is a list of keys.": isinstance(self.only, str),
-        }
-        for problem in filter(wrong.get, wrong):
-            raise UsageError(problem)
+        concurrency = 1 if self.concurrency is None else self.concurrency
+        for holds, rule in (
+            (isinstance(self.flow, Function), "A job takes an @ew.flow. Call an agent from one."),
+            (plain(self.key) and plain(self.into), "--key and --into each name a column."),
+            (1 <= concurrency <= MOST_CONCURRENCY, f"--concurrency is from 1 to {MOST_CONCURRENCY}."),
+            (0 <= (self.max_usd or 0) < math.inf, "--max-usd is a finite number of at least 0."),
+            ((self.limit or 0) >= 0, "--limit is at least 0."),
+            (self.separator is None or len(self.separator) == 1, "--separator is one character."),
+            (self.redo in ("stale", "all", None), 'redo= is "stale", "all" or None.'),
+            (not isinstance(self.only, str), "only= is a list of keys."),
+        ):
+            if not holds:
+                raise UsageError(rule)
 
     async def run(
         self,

@@ -151,7 +151,8 @@ def _progress() -> Iterator[Callable[["Report"], None]]:
         nonlocal first, logged
         first = first or report
         ran, seconds = first.unfinished - report.unfinished, report.seconds - first.seconds
-        text = f"{ran / max(seconds, 0.1):,.1f} rows/s, {dollars(report.usage.usd)}, {report.failed:,} failed"
+        rate = f"{seconds / ran:.1f} s a row" if 0 < ran < seconds else f"{ran / max(seconds, 0.1):,.1f} rows/s"
+        text = f"{rate}, {dollars(report.usage.usd)}, {report.failed:,} failed"
         bar.update(task, total=first.to_run, completed=ran, description=f"{text}, left:")
         if sys.stderr.isatty():
             bar.start()
@@ -167,6 +168,10 @@ def _progress() -> Iterator[Callable[["Report"], None]]:
             bar.stop()
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def _print_problems(problems: "list[Problem]") -> None:
     for problem in problems[:LISTED]:
         run = f" (run {problem.run})" if problem.run and problem.status == "failed" else ""
@@ -180,17 +185,17 @@ def _print_problems(problems: "list[Problem]") -> None:
 def _print_report(report: "Report") -> None:
     counts = {name: getattr(report, name) for name in ("done", "failed", "waiting", "skipped", "unfinished")}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "done")
-    say(f"{report.rows:,} rows: {listed}", bold=True)
+    say(f"{_count(report.rows, 'row')}: {listed}", bold=True)
     if report.skipped:
         say(f"Skipped: {report.kept:,} kept from an earlier job, {report.filled:,} filled by someone else")
-    say(f"{report.usage.calls:,} model calls, {output.spend(report.usage)}, {report.seconds:,.1f} s")
+    say(f"{_count(report.usage.calls, 'model call')}, {output.spend(report.usage)}, {report.seconds:,.1f} s")
     if report.failed and not report.stopped:
         say("The same command retries just the failed rows. For one alone, add --only KEY.")
 
 
 def _print_estimate(estimate: "Estimate") -> None:
     failed = f", {estimate.failed:,} that cannot run" if estimate.failed else ""
-    say(f"{estimate.rows:,} rows: {estimate.to_run:,} to run, {estimate.skipped:,} skipped{failed}", bold=True)
+    say(f"{_count(estimate.rows, 'row')}: {estimate.to_run:,} to run, {estimate.skipped:,} skipped{failed}", bold=True)
     for name, usd, basis in (
         ("Expected", estimate.expected_usd, estimate.expected_basis),
         ("Worst", estimate.worst_usd, estimate.worst_basis),
