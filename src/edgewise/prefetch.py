@@ -171,7 +171,7 @@ def pending(prefetch: Prefetch, seen: Seen) -> list[Read]:
 
 
 def is_whole(args: dict[str, Any]) -> bool:
-    for value in args.values():  # a plain loop: this runs for every read that is named, on every turn
+    for value in args.values():  # noqa: SIM110 (hot: a generator is slower)
         if value is MISSING or (type(value) is list and MISSING in value):
             return False
     return True
