@@ -73,7 +73,7 @@ def serve(
     def ready(url: str) -> None:
         if as_json:
             return out.print_json({"url": url, "flows": flows})
-        out.say(f"Serving at {url}, with the API described at /docs", err=True, bold=True)
+        out.say(f"Serving at {url}, with the runs at /ui/ and the API described at /docs", err=True, bold=True)
         return out.say("\n".join(f"  POST /flows/{name}" for name in flows), err=True)
 
     async def stop() -> None:

@@ -1,7 +1,9 @@
 """Places a graph's nodes in layers from top to bottom, and routes its edges between them. Sizes are in pixels."""
 
+import math
+import random
 from collections import defaultdict
-from itertools import pairwise
+from itertools import combinations, pairwise
 from statistics import fmean
 
 from msgspec import Struct, field
@@ -12,7 +14,8 @@ HEIGHT, GAP, MARGIN = 36, 22, 20
 LEAST_DROP, LABELLED_DROP, MOST_DROP = 28, 60, 110  # between two layers
 LETTER = 7.3  # the width of one, in the monospaced font of a node
 LONGEST_TITLE, LONGEST_LABEL = 34, 22
-SWEEPS = 6
+SWEEPS, STARTS = 6, 30
+EFFORT = 1500  # boxes times starts
 
 
 class Box(Struct, eq=False):
@@ -108,13 +111,33 @@ def _layered(graph: Graph, order: dict[str, int], pairs: dict[Edge, list[str]]) 
 
 
 def _arrange(rows: list[list[Box]]) -> None:
-    """Draw each box towards its neighbours, down and up the layers in turn."""
-    for row in rows:
-        _spread(row, [fmean(each.x for each in box.above) if box.above else 0 for box in row])
+    """Settle the boxes from several starts, the first in the source's order, and keep what has fewest crossings."""
+    boxes, dice = [box for row in rows for box in row], random.Random(0)
+    best: tuple[float, list[float]] = math.inf, []
+    for attempt in range(max(1, min(STARTS, EFFORT // len(boxes)))):
+        for row in rows:
+            natural = [fmean(each.x for each in box.above) if box.above else 0 for box in row]
+            _spread(row, [dice.uniform(-200, 200) for _ in row] if attempt else natural)
+        _settle(rows)
+        if (found := sum(map(_crossings, rows))) < best[0]:
+            best = found, [box.x for box in boxes]
+        if not found:
+            break
+    for box, x in zip(boxes, best[1], strict=True):
+        box.x = x
+
+
+def _settle(rows: list[list[Box]]) -> None:
+    """Draw each box towards its neighbours, up and down the layers in turn."""
     for sweep in range(SWEEPS):
         for row in rows if sweep % 2 else reversed(rows):
             near = [(box.above if sweep % 2 else box.below + box.above) or [box] for box in row]
             _spread(row, [fmean(each.x for each in some) for some in near])
+
+
+def _crossings(row: list[Box]) -> int:
+    links = [(box.x, low.x) for box in row for low in box.below]
+    return sum((a - c) * (b - d) < 0 for (a, b), (c, d) in combinations(links, 2))
 
 
 def _spread(row: list[Box], wishes: list[float]) -> None:

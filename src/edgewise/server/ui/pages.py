@@ -81,6 +81,7 @@ async def _runs(request: Request) -> Response:
         rows=rows[: listing.PAGE],
         more=len(rows) > listing.PAGE,
         names=names,
+        served=list(request.app.flows),
         flows=flows,
         filters={name: query.get(name, "") for name in ("flow", "status", "since", "until")},
         before=where.before,
