@@ -17,7 +17,6 @@ from retrieval_quality import Case, Search, cases, miniatures, report_calibratio
 
 from edgewise.retrieval import Calibration, Index, ranking, symbols
 
-COSQA_WEIGHT = 0.3  # Its 500 queries then count for a little less than the repositories' questions.
 RIDGE = 0.3
 
 
@@ -45,16 +44,16 @@ def fit_weights(made: list[Search]) -> dict[str, float]:
         right = np.array([case.answered_in(candidate.chunk) for candidate in pool.candidates])
         if right.any():
             rows = ranking.evidence(query, pool)
-            pools.append((np.array([[*row.values()] for row in rows]), right, COSQA_WEIGHT if not case.repo else 1))
+            pools.append((np.array([[*row.values()] for row in rows]), right))
     weights = np.zeros(len(rows[0]))
     for _ in range(20):
         slope, curvature = RIDGE * weights, RIDGE * np.eye(len(weights))
-        for x, right, importance in pools:
+        for x, right in pools:
             chance = np.exp(x @ weights - max(x @ weights))
             chance /= chance.sum()
             mean = chance @ x
-            slope += importance * (mean - chance[right] @ x[right] / chance[right].sum())
-            curvature += importance * ((x.T * chance) @ x - np.outer(mean, mean))
+            slope += mean - chance[right] @ x[right] / chance[right].sum()
+            curvature += (x.T * chance) @ x - np.outer(mean, mean)
         weights -= 0.7 * np.linalg.solve(curvature, slope)
     return dict(zip(rows[0], weights.round(2).tolist(), strict=True))
 

@@ -17,10 +17,9 @@ from statistics import fmean
 
 import numpy as np
 
-from edgewise.retrieval import Index, Results, confidence, ranking, words
+from edgewise.retrieval import Index, Results, confidence, ranking
 from edgewise.retrieval.chunking import Chunk, chunk_file
-from edgewise.retrieval.embedding import unit_vectors
-from edgewise.retrieval.index import keywords, passage
+from edgewise.retrieval.index import keywords, passage, question_vector
 from edgewise.retrieval.scanning import digest
 from edgewise.retrieval.store import Candidate, Pool
 
@@ -80,7 +79,7 @@ async def miniatures(index: Index, questions: list[Case], each: int) -> list[Sea
     draw, made = random.Random(0), []
     for case in questions:
         query = ranking.Query.parse(case.question)
-        cosines = (vectors @ (await unit_vectors(index.embedder, [words.gist(case.question)], query=True))[0]).tolist()
+        cosines = (vectors @ await question_vector(index.embedder, case.question)).tolist()
         right = [n for n, chunk in enumerate(chunks) if case.answered_in(chunk)]
         for _ in range(each):
             picked = {

@@ -80,17 +80,17 @@ def signals(query: Query, pool: Pool, top: Sequence[Match]) -> dict[str, float]:
 # By embedding model. Fitted by `benchmarks/retrieval_fit.py`.
 CALIBRATIONS = {
     DEFAULT_MODEL: Calibration(
-        bias=-5.171,
+        bias=-5.378,
         weights={
-            "first_cosine": 7.035,
-            "mean_cosine": 2.429,
-            "score": 0.499,
-            "coverage": 0.825,
-            "symbol": 2.224,
-            "absent": -2.255,
-            "absent_name": -1.599,
-            "vague": -4.285,
-            "small": 6.455,
+            "first_cosine": 6.212,
+            "mean_cosine": 3.059,
+            "score": 0.465,
+            "coverage": 1.29,
+            "symbol": 2.606,
+            "absent": -2.119,
+            "absent_name": -1.623,
+            "vague": -4.19,
+            "small": 6.494,
         },
     ),
 }

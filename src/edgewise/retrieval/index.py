@@ -12,7 +12,7 @@ from edgewise._loop import PerLoop
 from edgewise.retrieval import confidence, ranking, words
 from edgewise.retrieval.chunking import Chunk, chunk_file
 from edgewise.retrieval.confidence import Calibration
-from edgewise.retrieval.embedding import Embedder, LocalEmbedder, unit_vectors
+from edgewise.retrieval.embedding import Embedder, LocalEmbedder, Vectors, unit_vectors
 from edgewise.retrieval.progress import Progress, StderrProgress
 from edgewise.retrieval.ranking import Hit
 from edgewise.retrieval.repository import Repository, Skipped
@@ -147,7 +147,7 @@ class Index:
 
     async def _gather(self, question: str) -> tuple[ranking.Query, Pool]:
         query = ranking.Query.parse(question)
-        (vector,) = await unit_vectors(self.embedder, [words.gist(question)], query=True)
+        vector = await question_vector(self.embedder, question)
         return query, await self._call(self._store.search, self._signature, vector, query.all_terms)
 
     def _scan(self, known: Mapping[str, str]) -> Scan:
@@ -196,6 +196,12 @@ class Index:
                 return method(*args, **kwargs)
 
         return await asyncio.to_thread(locked)
+
+
+async def question_vector(embedder: Embedder, question: str) -> Vectors:
+    total: Vectors = (await unit_vectors(embedder, words.phrasings(question), query=True)).sum(axis=0)
+    total /= max(float(total @ total) ** 0.5, 1e-12)
+    return total
 
 
 def passage(chunk: Chunk) -> str:

@@ -11,7 +11,6 @@ from itertools import accumulate
 from statistics import fmean
 
 from edgewise.retrieval import words
-from edgewise.retrieval.chunking import MAX_CHARS
 from edgewise.retrieval.store import Candidate, Pool, rarity
 
 TOP = 8  # The number of hits that a confidence speaks of.
@@ -19,20 +18,19 @@ MAX_TERMS = 48
 
 # Fitted by `benchmarks/retrieval_fit.py`.
 WEIGHTS = {
-    "meaning": 1.7,
-    "keywords": 2.22,
-    "coverage": 3.14,
-    "compounds": 0.52,
-    "symbol": 0.59,
-    "defines": 4.2,
-    "path": 0.68,
-    "code": 0.53,
-    "length": -0.1,
-    "manifest": 3.53,
-    "history": -2.38,
-    "test": -4.47,
-    "document": -3.86,
-    "example": -2.07,
+    "meaning": 1.97,
+    "keywords": 2.89,
+    "coverage": 2.08,
+    "compounds": 0.39,
+    "symbol": -0.55,
+    "defines": 4.74,
+    "path": 0.88,
+    "code": 0.56,
+    "manifest": 3.71,
+    "history": -2.39,
+    "test": -4.5,
+    "document": -3.84,
+    "example": -2.03,
 }
 REPEAT_PENALTY = 1.5  # For each chunk already taken from the same file.
 
@@ -170,7 +168,6 @@ def evidence(query: Query, pool: Pool) -> list[dict[str, float]]:
                 "defines": float(not query.names.isdisjoint(names)),
                 "path": _covered(shares, _name_terms(chunk.path.rsplit(".", 1)[0])),
                 "code": float(bool(names) and kind not in ("document", "history")),
-                "length": math.log(len(chunk.text) / MAX_CHARS),
                 "manifest": float("manifest" in query.wanted and chunk.path.rpartition("/")[2] in _MANIFESTS),
                 **{name: float(kind == name and name not in query.wanted) for name in _KINDS},
             }

@@ -15,6 +15,7 @@ _NOISE = re.compile(rf"[A-Za-z0-9]{{{MAX_WORD},}}|[-=~*#_]{{4,}}|[\x00\ud800-\ud
 _BRITISH = re.compile(r"(?<=\w{3}[lmnrt])is(?=(?:e[drs]?|ing|ations?)$)")
 _NAMES = r"(?:python\d?|typescript|javascript|java|rust|golang)"
 _LANGUAGE = re.compile(rf"\b(?:in|using|with) {_NAMES}\b|^{_NAMES}\b|\b{_NAMES}\??$", re.IGNORECASE)
+_SENTENCE = re.compile(r"^(?:wh(?:at|ere|ich|y|en|o)|how(?! to))\b|\?", re.IGNORECASE)
 _CJK = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 _STEMMER = SnowballStemmer("english")
 _STOP = frozenset(
@@ -103,9 +104,14 @@ def prose(name: str) -> str:
     return " ".join(part for word in _IDENTIFIER.findall(name) for part in _parts(word) if not part.isdigit())
 
 
-def gist(question: str) -> str:
-    """A question as it is embedded. Its language would draw it to code that names the language, and is left out."""
-    return spaced(_LANGUAGE.sub(" ", question)) or spaced(question) or "?"
+def phrasings(question: str) -> list[str]:
+    """The texts whose mean vector stands for a question. Most questions have one."""
+    # A language's name draws a question to code that names the language, so it counts for less.
+    gist = spaced(_LANGUAGE.sub(" ", question))
+    forms = [gist, spaced(question)]
+    if len(question.split()) > 2 and not _SENTENCE.search(gist):  # A search phrase, such as "sort rows by date".
+        forms.append("function to " + gist.removeprefix("how to "))
+    return list(dict.fromkeys(filter(None, forms))) or ["?"]
 
 
 def spaced(text: str) -> str:
