@@ -59,12 +59,38 @@ def test_the_enclosing_limits_lower_the_bound(project):
         flow("await ew.Agent(tools=TOOLS)(text)", before="from elsewhere import TOOLS"),
         "async def main(rows):\n    for row in rows:\n        await ew.ask(row)",  # each is a run of its own
         "N = 2\ndef tune():\n  global N\n  N = 9\nasync def main():\n  for _ in range(N):\n    await ew.ask('a')",
+        "async def main(agent: ew.Agent):\n    await agent('a')",
+        "async def main(flow: ew.Flow):\n    await flow.run('a')",
+        "class Mine(ew.Agent): ...\nasync def main():\n    await Mine()('a')",
+        "async def main(code):\n    exec(code)\n    await ew.ask('a')",
+        "from tenacity import retry\n@retry\nasync def main():\n    await ew.ask('a')",
+        "async def main():\n    rows = [1]\n    for _ in rows:\n        rows.append(await ew.ask('a'))",
+        "async def main(x):\n  n = 0\n  while n < 3:\n    await ew.ask('a')\n    if x: continue\n    n += 1",
         "async def main(n=3):\n    for _ in range(n):\n        await ew.ask('a')",
     ],
 )
 def test_what_the_source_does_not_state_is_not_guessed(project, source):
     function = project.function(source)
     assert (function.max_calls, function.max_usd) == (None, None)
+
+
+def test_decorators_and_context_managers_count(project):
+    source = """
+        def twice(fn):
+            async def wrapper():
+                await fn()
+                await fn()
+            return wrapper
+        class Goodbye:
+            async def __aenter__(self): ...
+            async def __aexit__(self, *error):
+                await ew.ask("bye")
+        @twice
+        async def main():
+            async with Goodbye():
+                return await ew.ask("hi")
+    """
+    assert project.function(source).bill.without_retries.calls == 4
 
 
 def test_a_tool_may_call_code_that_is_not_read(project):

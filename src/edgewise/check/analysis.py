@@ -106,7 +106,7 @@ class Analysis:
         if facts.ask is None:
             return Bill(runs, most=_UNKNOWN, without_retries=_UNKNOWN, unknown=unknown) if unknown else Bill(runs)
         worst = self._biller(pricing, True, None).cost(entry.steps)
-        plain = self._biller(pricing, False, None).cost(entry.steps)
+        plain = self._biller(pricing, False, None).cost(entry.steps) if worst.limited.calls else worst
         estimate = None
         if typical:
             usual = self._biller(pricing, False, typical).cost(entry.steps)

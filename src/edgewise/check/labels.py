@@ -177,7 +177,7 @@ class Labeller:
             case Turns():
                 return self._turns(step)
         assert isinstance(step, Unresolved)
-        return Facts(acts=True, effects=True, unresolved=step)
+        return Facts(acts=not step.notifies, effects=True, unresolved=step)
 
     def _call(self, call: Call) -> Facts:
         inner = self.facts(call.body)
@@ -192,8 +192,7 @@ class Labeller:
             facts.reads, facts.runs = call.reads, None
             facts.choice = inner.choice and Choice(inner.choice.site, frozenset({call.tick}))
             return facts
-        if "recurse" in inner.exits:
-            facts.exits["recurse"] = inner.exits["recurse"]
+        facts.exits = {kind: way for kind, way in inner.exits.items() if kind in ("recurse", "signal")}
         if "raise" in inner.exits and inner.exits["raise"].counter:
             # A helper that raises on bad output is validation and no gate, but one that raises at a count is a cap.
             facts.exits["raise"] = Way(None, inner.exits["raise"].counter)
@@ -262,7 +261,7 @@ def _cycle(loop: Loop, body: Facts, test: Choice | None) -> Cycle | None:
     """The model steers a loop if a call made in it decides whether to go on, or picks a step and sees the outcome."""
     if loop.most <= 1 and loop.kind != "agent":
         return None
-    kinds = ("recurse",) if loop.kind == "recursion" else ("break", "return")
+    kinds = ("recurse",) if loop.kind == "recursion" else ("break", "return", "signal")
     ways = [way for kind, way in body.exits.items() if kind in kinds]
     stops = [*ways, body.exits.get("raise", Way())]
     # A counter that began in the second pass was reset on the way round.
@@ -270,7 +269,7 @@ def _cycle(loop: Loop, body: Facts, test: Choice | None) -> Cycle | None:
     finite = loop.kind in ("rows", "range") and not _since(test, loop.start)
     capped = loop.capped or loop.most < UNKNOWN or counted or finite
     for choice in (test, *(way.choice for way in ways)):
-        if choice := _since(choice, loop.start):
+        if choice := _since(_own(choice) if body.person else choice, loop.start):
             return Cycle(loop.site, choice, capped, "decides whether to go on")
     fed_back = any(loop.start <= tick <= loop.again for tick in body.reads)
     choice = _since(body.choice, loop.start) or _since(body.runs, loop.start)

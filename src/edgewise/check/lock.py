@@ -2,7 +2,6 @@
 
 import json
 import os
-import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -53,6 +52,8 @@ def locate(paths: list[Path]) -> Path:
 
 
 def read(path: Path) -> Lock:
+    import tomllib
+
     try:
         return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Lock)
     except (OSError, ValueError, RecursionError) as error:

@@ -33,6 +33,7 @@ HELPER = re.compile(
     r"|count|merge|dedupe|deduplicate|remove|append|encode|decode|split|color|callback|prompt|message|messages"
     r"|history|str|text|json|usage|cost|tokens)(?:_|$)"
 )
+CALLBACK = re.compile(r"callback|^on_|stream_handler|listener|hook$|^cb$")
 PARSES = re.compile(
     r"parse|extract|load|decode|clean|strip|repair|fix|validate|split|normali|format|^(?:to|as|is|has)_"
 )

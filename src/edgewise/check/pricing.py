@@ -1,5 +1,6 @@
 """What the tokens of one call can cost, on the model that it may go to."""
 
+from functools import cache
 from typing import NamedTuple
 
 from edgewise.check.steps import UNKNOWN, ModelName
@@ -29,10 +30,12 @@ class Pricing:
     ) -> None:
         self.model, self.price, self.default = model, price, default
         self._listed: dict[str, Price | None] = {}
+        # Cached here, and not on the class, so that the caches go when this does.
+        self.rates, self.overhead = cache(self._all_rates), cache(self._overhead)
         if isinstance(model, str) and price is None:
             Model(model)  # refuses a name that is no model's
 
-    def rates(self, named: ModelName | None, input_tokens: float) -> list[Rates]:
+    def _all_rates(self, named: ModelName | None, input_tokens: float) -> list[Rates]:
         """Those of the model that is asked first, then those of its fallbacks."""
         if isinstance(self.model, Model):
             models = (self.model, *self.model.fallback)
@@ -48,7 +51,7 @@ class Pricing:
             found.append(self._rates(each.name or "", price, input_tokens))
         return found
 
-    def overhead(self, named: ModelName | None, structured: bool) -> int:
+    def _overhead(self, named: ModelName | None, structured: bool) -> int:
         """The most input tokens that a provider's template adds to a request."""
         names = [each.name or "" for each in self._names(named)]
         presets = [PRESETS.get(name.partition(":")[0]) for name in names]

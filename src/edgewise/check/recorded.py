@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,6 +50,8 @@ def _summary(usages: list[Usage]) -> Recorded:
 
 
 def _spread(values: Sequence[float]) -> Spread:
+    import statistics
+
     return Spread(
         statistics.fmean(values), statistics.median(values), sorted(values)[math.ceil(0.95 * len(values)) - 1]
     )

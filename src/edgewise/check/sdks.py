@@ -58,6 +58,8 @@ HTTP_PATH = re.compile(
     r"/(?:chat/completions|v1/(?:messages|responses|completions)|api/(?:chat|generate))\b|:generateContent"
 )
 HTTP_PROMPTS = words("messages prompt")
+# Calls that fetch a reply which an earlier call paid for.
+POLLS = re.compile(r"(?:threads\.runs|responses)\.(?:retrieve|poll)$")
 # Calls whose whole input is in their arguments.
 STATELESS = re.compile(r"(?:completions|messages|responses)\.\w+$|^(?:ollama|litellm)\.|models\.generate_content")
 # Package -> the last names that are model calls in it.
@@ -68,6 +70,9 @@ CALLS = {
     "vertexai": words("send_message send_message_async"),
     "cohere": words("chat chat_stream generate"),
     "instructor": words("create create_partial create_iterable create_with_completion"),
+    "transformers": words("generate"),
+    "vllm": words("generate chat"),
+    "gpt4all": words("generate"),
     "huggingface_hub": words("chat_completion text_generation"),
     "llama_index": words("complete acomplete chat achat stream_chat stream_complete query aquery structured_predict"),
 }
@@ -150,21 +155,29 @@ PROMPT_SETTINGS = ("instructions", "instruction", "system_prompt", "system", "sy
 # Fields of a reply. Any other is taken to be something that the model wrote.
 ENVELOPE = words("""
     choices message messages content text delta output output_text response candidates parts parsed output_parsed
-    final_output data thinking reasoning reasoning_content result
+    final_output data thinking reasoning reasoning_content result image images audio finish_reason stop_reason
 """)
 BOOKKEEPING = words("""
-    usage usage_metadata response_metadata _hidden_params model created status_code headers error refusal eval_count
-    prompt_eval_count total_tokens input_tokens output_tokens prompt_tokens completion_tokens
+    usage usage_metadata response_metadata _hidden_params model created status_code headers error role refusal
+    eval_count prompt_eval_count total_tokens input_tokens output_tokens prompt_tokens completion_tokens
 """)
 # Reasons to stop that are the provider's, and not the model's.
 CUT_OFF = words("length max_tokens content_filter MAX_TOKENS SAFETY incomplete")
 TOOL_REQUEST = words("tool_calls function_call function_calls tool_use toolUse tool_call requires_action")
 
 # An object that cannot be resolved, but is named like a model. Such a call sets a label and never a bound.
-LLM_NAME = re.compile(r"(?:^|_)(?:llm|gpt\d*|chatgpt|claude|gemini)(?:$|_)", re.IGNORECASE)
+LLM_NAME = re.compile(r"(?i)(?:^|_)(?:llm|gpt\d*|chatgpt|claude|gemini|openai|anthropic|ollama|groq)(?:$|_)")
 BUILDER_NAME = re.compile(
     r"^_?(?:get|create|make|build|load|init\w*|setup|set|configure|format|parse|log)_(?!.*(?:response|answer|reply))"
 )
+# Any two of these arguments mark a call to some wrapper around a model.
+LLM_KEYWORDS = words(
+    "prompt messages system_prompt user_prompt model engine temperature max_tokens max_new_tokens top_p"
+)
+NOT_TEXT = re.compile(
+    r"image|audio|speech|video|embed|moderat|count|token|cost|log|track|record|trace|span|save|config"
+)
+LLM_CLASS = re.compile(r"LLM|GPT|OpenAI|Claude|Gemini|Llama|Chat(?:Model|Bot|Client)")
 CLIENT_NAME = re.compile(r"model|client|provider|backend|engine|(?:^|_)(?:lm|ai)$", re.IGNORECASE)
 PROMPT_NAME = re.compile(r"messages|prompt|history|conversation", re.IGNORECASE)
 MODEL_PART = re.compile(r"llm|model|chat", re.IGNORECASE)  # in `prompt | model`
@@ -190,6 +203,8 @@ _HINTS = [
         r"generate_content|_chat_completion|chat/completions|/v1/(?:messages|responses)|/api/(?:chat|generate)|\.threads\.",
         r"llm(?<![a-z]llm)",
         r"gpt",
+        r"openai",
+        r"temperature=",
         r"claude",
         r"gemini",
     )

@@ -18,7 +18,8 @@ Taint = frozenset[int]
 CLEAN: Taint = frozenset()
 UNKNOWN = math.inf  # a count or a size that the source does not state
 
-ExitKind = Literal["return", "break", "continue", "raise", "recurse"]
+# A "signal" is an exception that reports no fault, such as `raise Finished(answer)`.
+ExitKind = Literal["return", "break", "continue", "raise", "signal", "recurse"]
 
 
 def observed(taint: Taint) -> Taint:
@@ -73,6 +74,7 @@ class Unresolved(Step):
     """A call that may make any number of model calls."""
 
     name: str
+    notifies: bool = False  # it is named as a callback is, and so is no step for a model to pick
 
 
 class Exit(Step):

@@ -252,6 +252,10 @@ def _call(f: Frame, ref: Ref, args: Args) -> Value:
         for name in ("__call__", "forward"):
             if definitions.member(definitions.lineage(ref.cls), name):
                 return method(f, refer(ref), name, args)
+        base = next(definitions.library_bases(ref.cls), None)
+        if base and base.kind == "library" and sdks.is_sdk(base.path.partition(".")[0]):
+            return library.call(f, Obj("library", f.program.tick(), base.path, base, ref.args), args, None)
+        return library.call(f, f.new("opaque", "instance"), args, None)
     if isinstance(ref, Obj) and ref.kind not in ("list", "dict"):
         return library.call(f, ref, args, None)
     return f.derived(args.values)

@@ -26,6 +26,8 @@ def function(f: Frame, node: Def) -> None:
         if dotted(decorator).endswith((".setter", ".deleter")):
             return
         value = _decorate(f, decorator, defined, value)
+    if defined.attempts != 1 or defined not in value.refs:
+        f.program.decorated[node] = value
     f.bind(node.name, value)
 
 

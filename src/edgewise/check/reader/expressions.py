@@ -65,6 +65,8 @@ def test(f: Frame, node: ast.expr) -> Value:
 def truth(value: Value) -> Value:
     """`bool(value)`. That a reply came at all, or has text in it, is no decision of the model's."""
     taint = value.taint if value.grade > Grade.REPLY else CLEAN
+    if value.grade == Grade.PARSED:
+        taint = observed(taint)
     for obj in value.objects:
         taint = union(taint, obj.length_taint)
     if not taint and not value.counter:

@@ -70,6 +70,8 @@ def call(f: Frame, callee: Obj, args: Args) -> Value | None:
         return _run_handoffs(f, args.get("starting_agent", 0) or ANY, args)
     if known and (found := _framework(callee, root, name)):
         return _run_agent(f, found[0], found[1], args)
+    if sdks.POLLS.search(path):
+        return Value(taint=frozenset({f.model_call(f.site(args.node))}), grade=Grade.REPLY)
     if sdks.HTTP_SEND.search(path) and (body := _request_body(args)):
         return ask(f, callee, body)
     if (known and name in sdks.CALLS.get(root, ())) or _is_endpoint(callee, args):
@@ -115,13 +117,18 @@ def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
     last, owner = parts[-1] if parts else "", parts[-2] if len(parts) > 1 else ""
     if last[:1].isupper() and callee.args is None:
         return None
+    if sdks.NOT_TEXT.search(f"{owner}.{last}".lower()) or sdks.BUILDER_NAME.search(last):
+        return None
+    keywords = sdks.LLM_KEYWORDS & args.named.keys()
+    made_as = [each.path.rpartition(".")[2] for each in ancestry(callee.parent) if each.args]
     likely = (
-        ({"model", "messages"} <= args.named.keys() and not last.startswith(("count", "token", "log", "num")))
-        or (name in sdks.LLM_METHODS and sdks.LLM_NAME.search(owner))
+        (len(keywords) > 1 and (name in sdks.LLM_METHODS or not keywords.isdisjoint(sdks.HTTP_PROMPTS)))
+        or (name in sdks.LLM_METHODS and (sdks.LLM_NAME.search(owner) or any(map(sdks.LLM_CLASS.search, made_as))))
         or (name in sdks.LLM_METHODS and sdks.CLIENT_NAME.search(owner) and _is_given_prompt(args))
+        or (name in sdks.LLM_METHODS and not keywords.isdisjoint(("prompt", "messages", "max_new_tokens")))
         or (name in ("invoke", "ainvoke") and sdks.RUNNABLE_NAME.search(owner))
         or (name.startswith("send_message") and "chat" in owner.lower())
-        or (sdks.LLM_NAME.search(last) and args.values and not sdks.BUILDER_NAME.search(last))
+        or (sdks.LLM_NAME.search(last) and args.values)
     )
     if not likely:
         return None

@@ -28,6 +28,7 @@ class Reading(Struct, eq=False):
     close: bool = False  # it is near a model, so what it calls is read in place; until then summaries stand in
     skimmed: bool = False  # some summary did stand in
     loops: int = 0
+    saved: Taint = CLEAN  # model output that has been written to a file, and that a command may then run
     stack: list[Function] = []
     recursive: dict[ast.AST, tuple[Site, Args]] = {}
     running: list[Ref] = []  # agents and graphs, which may hold one another
@@ -131,7 +132,7 @@ def merge(options: list[Names], taint: Taint = CLEAN) -> Names:
 
 def dotted(node: ast.expr) -> str:
     """`a.b.c` for `a.b(x)[0].c`."""
-    parts = []
+    parts: list[str] = []
     while True:
         if isinstance(node, ast.Attribute) and len(parts) < MAX_PARTS:
             parts.append(node.attr)

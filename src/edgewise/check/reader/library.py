@@ -31,7 +31,7 @@ from edgewise.check.reader.values import (
 )
 from edgewise.check.steps import CLEAN, UNKNOWN, Action, Loop, Unresolved, observed
 
-TRANSCRIPT = re.compile(r"messages|history|steps|turns|trajectory|conversation|memory", re.IGNORECASE)
+TRANSCRIPT = re.compile(r"messages|history|intermediate_steps|turns|trajectory|conversation|memory", re.IGNORECASE)
 
 
 def call(f: Frame, callee: Obj, args: Args, owner: Value | None) -> Value:
@@ -60,7 +60,14 @@ def call(f: Frame, callee: Obj, args: Args, owner: Value | None) -> Value:
         return given
     counter = 1 if names.CLOCK.match(path) else 0  # a deadline is a cap
     grade = given.grade if owner is None or given.grade != Grade.CHOSEN else Grade.DATA
+    if path == "json.loads" and grade == Grade.DATA:
+        grade = Grade.PARSED
     texts = join_all([*args.values, owner or NOTHING]).texts
+    if given.taint and path.endswith((".write", ".writelines", ".write_text")):
+        f.reading.saved = union(f.reading.saved, given.taint)
+    elif names.EXECUTES.match(path):
+        given = given.tainted(f.reading.saved)
+        grade = given.grade
     taint = observed(given.taint) if outside else given.taint
     return Value((made(f, callee, args),), (), True, taint, grade, counter=counter, texts=texts)
 
@@ -85,7 +92,7 @@ def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> bool:
     fetches = bool(sdks.FETCHES.search(path))
     if kind == "work" and not executes:
         if callee.kind != "library" and owner is None and not (last[:1].isupper() or names.LOGGING.search(name)):
-            f.emit(Unresolved(site, name))
+            f.emit(Unresolved(site, name, bool(names.CALLBACK.search(last))))
             return False
         quiet = root in names.LOGGING_ROOTS or root in names.PURE_PACKAGES or names.LOGGING.search(name)
         on_output = owner is not None and f.own(owner.taint) and owner.grade != Grade.CHOSEN and not args.values
@@ -97,7 +104,7 @@ def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> bool:
             f.emit(Action(site, name, "helper", assumed=not known, hidden=True))
             return not known and not names.PARSES.search(last)
     runs = taint if executes or grade == Grade.REQUEST else CLEAN
-    f.emit(Action(site, name, kind, runs, assumed=kind == "work" and not known))
+    f.emit(Action(site, name, kind, runs, assumed=kind == "work" and (not known or root == "builtins")))
     return kind == "io" or executes or fetches or not known
 
 
@@ -181,14 +188,22 @@ def _range(f: Frame, args: Args) -> Value:
 
 def _len(f: Frame, args: Args) -> Value:
     items = args.positional[0] if args.positional else ANY
-    value = Value(most=length(items), size=24).tainted(f.own(length_taint(items)), max(items.grade, Grade.DATA))
+    taint = f.own(length_taint(items))
+    given = args.node.args[0] if isinstance(args.node, ast.Call) and args.node.args else None
     # A transcript grows on every pass. A list of what the model accepted may never do so.
-    written = dotted(args.node.args[0]) if isinstance(args.node, ast.Call) and args.node.args else ""
-    if items.objects and (not value.taint or TRANSCRIPT.search(written + items.objects[0].path)):
+    is_transcript = bool(taint and given and items.objects and TRANSCRIPT.search(_last_name(given)))
+    value = Value(most=length(items), size=24).tainted(CLEAN if is_transcript else taint, max(items.grade, Grade.DATA))
+    if items.objects and not value.taint:
         value.counter = max(1, min(obj.born for obj in items.objects))
-    elif isinstance(args.node, ast.Call) and args.node.args and isinstance(args.node.args[0], ast.ListComp):
-        value.counter = 1 if TRANSCRIPT.search(dotted(args.node.args[0].generators[0].iter)) else 0
+    elif isinstance(given, ast.ListComp):
+        value.counter = 1 if TRANSCRIPT.search(_last_name(given.generators[0].iter)) else 0
     return value
+
+
+def _last_name(node: ast.expr) -> str:
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        return str(node.slice.value)
+    return dotted(node).rpartition(".")[2]
 
 
 def _sum(f: Frame, args: Args) -> Value:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
-from edgewise.check.reader import calls, hints, library, objects, prompts, settings
+from edgewise.check.reader import calls, foreign, hints, library, objects, prompts, settings
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -41,6 +42,7 @@ from edgewise.check.steps import (
     observed,
 )
 
+_HANDED = re.compile(r"\.(?:Agent|Flow|Tool)(?:\.(?:run|stream|resume|using))?$")
 _VALUES = ("now", "random", "sleep")
 
 
@@ -51,11 +53,24 @@ def is_edgewise(obj: Obj) -> bool:
 def call(f: Frame, callee: Obj, args: Args) -> Value:
     """A call to something in the `edgewise` package."""
     name, site = callee.path.rpartition(".")[2], f.site(args.node)
-    if name in ("flow", "tool", "Tool") and (target := args.get("fn", 0)):
+    # An instance of a subclass, or one that is known only by its annotation.
+    handed = _HANDED.search(callee.path) and (
+        callee.args or any(each.born and each.generic for each in foreign.ancestry(callee))
+    )
+    if name in ("flow", "tool", "Tool") and not handed and (target := args.get("fn", 0)):
         given = Args(args.node, named=(callee.args.named if callee.args else {}) | args.named)
         return wrap(f, name.lower(), target, given, args.node)
-    if name == "Agent" and callee.args is None:
+    if name == "Agent" and not handed:
         return refer(Native("agent", (args.get("name") or ANY).string or "agent", site, args))
+    if handed:
+        if name == "using":
+            return refer(callee.parent or callee)
+        f.emit(Unresolved(site, calls.written(args)))
+        return (
+            run(f, Native("agent", "agent", site, Args(args.node, spread=ANY)), args)
+            if ".Agent" in callee.path
+            else ANY
+        )
     if name == "ask":
         given = Args(args.node, named={"output": args.get("output", 1) or NONE} | args.named, spread=args.spread)
         return run(f, Native("ask", (args.get("name") or ANY).string or "ask", site, given), args)
@@ -208,7 +223,7 @@ def _turns(f: Frame, agent: Native, args: Args) -> Value:
     tools = objects.members(f, given.get("tools") or (ANY if given.spread and agent.kind == "agent" else NONE))
     name = agent.name if agent.name != "agent" else calls.written(args).partition(".")[0] or agent.name
     ask = Ask(site, name, f.model_call(site), reads, native=True)
-    if not (memory or given.spread or args.spread):
+    if not (memory or given.spread or args.spread) and size(prompt) < UNKNOWN:
         schemas = 0 if output.const is None else hints.schema_size(output)
         schemas += sum(_schema_size(tool) for tool in tools)
         ask.input_tokens = size(prompt) + size(instructions) + 2 * schemas  # a schema may go in the prompt as well

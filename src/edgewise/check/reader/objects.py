@@ -312,6 +312,16 @@ def entered(f: Frame, value: Value, node: ast.stmt) -> Value:
     return value
 
 
+def exited(f: Frame, manager: Value, node: ast.stmt) -> None:
+    """Leaving a `with` counts only if it reaches a model."""
+    for obj in manager.objects:
+        for name in ("__exit__", "__aexit__") if obj.cls else ():
+            found = definitions.member(definitions.lineage(obj.cls), name) if obj.cls else None
+            for ref in found.refs if found else ():
+                if isinstance(ref, Function) and (summary := f.program.summary(ref)) and summary.asks:
+                    calls.function(f, ref, Args(node, [manager], spread=ANY), counts=False)
+
+
 def data_method(f: Frame, owner: Value, name: str, args: Args) -> Value:
     """A method of a string, a collection or a record."""
     first = args.positional[0] if args.positional else ANY

@@ -66,6 +66,7 @@ class Program:
         self.prompts: dict[Site, prompts.Prompt] = {}
         self.near_models: set[ast.AST] = set()
         self.near_files: set[Path] | None = None  # if only these are read
+        self.decorated: dict[ast.AST, Value] = {}  # what a definition's name means, where that is not the function
         self.libraries: dict[str, Obj] = {}
         self._sources: dict[Path, Source] = {}
         self._modules: dict[Path, Frame] = {}
@@ -228,6 +229,11 @@ class Program:
             native.run(frame, wrapper, args)
             return Entry(function.name, function.site, wrapper.kind, frame.steps)
         summary = self.summary(function)
+        if summary and summary.asks and (wrapped := self.decorated.get(function.node)):
+            frame = self.outside(function.frame)
+            calls.invoke(frame, wrapped, hints.any_arguments(frame, function))
+            if frame.reading.asked:
+                return Entry(function.name, function.site, "function", frame.steps)
         return Entry(function.name, function.site, "function", summary.steps if summary else [])
 
     def _run(self, module: Frame, agent: Native) -> Block:

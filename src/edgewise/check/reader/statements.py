@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from edgewise.check.reader import definitions, expressions, hints, loops, objects
-from edgewise.check.reader.frame import Frame, Names, merge
+from edgewise.check.reader.frame import Frame, Names, dotted, merge
 from edgewise.check.reader.values import ANY, NONE, NOTHING, Ref, Value, join, refer, union
-from edgewise.check.steps import Branch, Exit, ExitKind, Try
+from edgewise.check.steps import Branch, Exit, ExitKind, Try, observed
+
+_SHAPE = re.compile(r"isinstance|match|json|parsed|response|result|content|text")
+_FAULT = re.compile(r"Error|Exception|Exceeded|Fail|Invalid|Timeout")
 
 
 class Import(Struct, Ref, eq=False):
@@ -44,7 +49,7 @@ def block(f: Frame, body: list[ast.stmt]) -> None:
 def leave(f: Frame, node: ast.stmt | ast.expr, kind: ExitKind) -> None:
     f.emit(Exit(f.site(node), kind))
     f.live = False
-    if kind != "raise":
+    if kind not in ("raise", "signal"):
         f.exits += 1
     if kind in ("break", "continue"):
         f.jumps.append((kind, dict(f.names), f.control))
@@ -137,9 +142,9 @@ def _return(f: Frame, node: ast.Return) -> None:
 
 
 def _raise(f: Frame, node: ast.Raise) -> None:
-    if node.exc:
-        expressions.read(f, node.exc)
-    leave(f, node, "raise")
+    raised = expressions.read(f, node.exc) if node.exc else ANY
+    own = any(obj.cls and not _FAULT.search(obj.path) for obj in raised.objects)
+    leave(f, node, "signal" if own else "raise")
 
 
 def _if(f: Frame, node: ast.If) -> None:
@@ -151,7 +156,21 @@ def _if(f: Frame, node: ast.If) -> None:
             f.names, f.live = merge([before, f.names]), True
         return
     test = expressions.test(f, node.test)
+    if test.taint and isinstance(node.body[-1], ast.Raise) and _checks_shape(node.test):
+        test = replace(test, taint=observed(test.taint))
     branch(f, node, test, [("yes", partial(block, f, node.body)), ("no", partial(_otherwise, f, node))])
+
+
+def _checks_shape(test: ast.expr) -> bool:
+    """Raising because an answer is malformed is validation, and no gate."""
+    match test:
+        case ast.BoolOp(values=parts):
+            return all(map(_checks_shape, parts))
+        case ast.Compare(ops=[ast.NotIn() | ast.Is()]) | ast.Compare(left=ast.Call(ast.Name("len"))):
+            return True
+        case ast.UnaryOp(ast.Not(), operand):
+            return bool(_SHAPE.search(dotted(operand)))
+    return False
 
 
 def _otherwise(f: Frame, node: ast.If) -> None:
@@ -220,7 +239,9 @@ def _try(f: Frame, node: ast.Try | ast.TryStar) -> None:
 def _with(f: Frame, node: ast.With | ast.AsyncWith) -> None:
     swallows = False
     for item in node.items:
-        value = objects.entered(f, expressions.read(f, item.context_expr), node)
+        manager = expressions.read(f, item.context_expr)
+        objects.exited(f, manager, node)  # read first, since it runs however the body ends
+        value = objects.entered(f, manager, node)
         swallows |= any(obj.path.endswith((".suppress", ".raises")) for obj in value.objects)
         if item.optional_vars:
             assign(f, item.optional_vars, value)

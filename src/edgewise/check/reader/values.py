@@ -27,9 +27,10 @@ class Grade(IntEnum):
 
     NONE = 0
     REPLY = 1  # the reply or its text: testing that it is there decides nothing
-    DATA = 2
-    CHOSEN = 3  # taken from the code's own table, by a key that the model wrote
-    REQUEST = 4  # a tool request, or part of one
+    PARSED = 2  # the whole of it as JSON: testing that it is there decides only whether to try again
+    DATA = 3
+    CHOSEN = 4  # taken from the code's own table, by a key that the model wrote
+    REQUEST = 5  # a tool request, or part of one
 
 
 class Ref:
