@@ -63,6 +63,17 @@ def test_writes_that_an_agent_can_reach(project):
     assert [project.line(each) for each in findings if each.code == "undeclared-effect"] == ["def plain(): ..."]
 
 
+def test_the_tools_of_an_mcp_server(project):
+    report = project.check("""
+        from edgewise import mcp
+        server = mcp.Client("http://127.0.0.1:8000/mcp")
+        tools = [server.tool("find", effect="read"), server.tool("erase", effect="write"), server.tool("other")]
+        agent = ew.Agent(tools=tools, limits=ew.Limits(turns=2))
+    """)
+    assert [each.message.partition(",")[0] for each in report.findings] == ["agent can reach the write erase"]
+    assert report.functions[-1].max_calls == 8
+
+
 def test_what_breaks_replay(project):
     assert project.findings("""
         import random, time, uuid
@@ -170,11 +181,10 @@ def test_prompts_are_counted_for_each_agent_and_read_from_files(project, encodin
 def test_a_bad_file_is_a_finding_and_the_others_are_checked(project, content, reason):
     (project.root / "bad.py").write_bytes(content)
     project.write("import edgewise as ew\nasync def fine():\n    await ew.ask('hi')")
-    done = project.cli(".")
-    assert done.returncode == 1, done.stderr
-    assert "[unreadable]" in done.stdout
-    assert reason in done.stdout
-    assert "fine: chain" in done.stdout
+    report = check(".")
+    [found] = report.findings
+    assert (found.code, found.file, reason in found.message) == ("unreadable", "bad.py", True)
+    assert [each.label for each in report.functions] == ["code", "chain"]
 
 
 def test_long_chains_of_calls_and_branches_stay_quick(project):

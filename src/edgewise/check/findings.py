@@ -65,9 +65,10 @@ class Inspector:
         if (code, site, about) not in self._found and not is_silenced(site, code):
             self._found[code, site, about] = finding(code, site.source.shown, site.line, message, severity=severity)
 
-    def inspect(self, entry: Entry) -> None:
+    def inspect(self, entry: Entry, beside_flows: bool) -> None:
+        """A helper that is `beside_flows` is judged by them, since they show what it is given."""
         facts = self._labeller.facts(entry.steps)
-        if facts.ask or entry.kind == "flow":
+        if entry.kind == "flow" or (facts.ask and not beside_flows):
             for step in (facts.unresolved, facts.assumed):
                 if isinstance(step, Unresolved | Action):
                     message = (

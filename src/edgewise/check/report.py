@@ -112,12 +112,13 @@ def _check_files(analysis: Analysis, wanted: _Wanted, paths: list[Path]) -> _Par
     entries = [entry for path in paths for entry in analysis.read(path)]
     history = recorded([_key(entry) for entry in entries if entry.kind in ("flow", "agent")])
     inspector = Inspector(program.labeller)
+    with_flows = {entry.site.source for entry in entries if entry.kind == "flow"}
     for entry in entries:
         seen = history.get(_key(entry))
         typical = _typical(wanted.input_tokens, wanted.output_tokens, seen)
         try:
             function = analysis.function(entry, wanted.pricing, wanted.runs, typical, seen)
-            inspector.inspect(entry)
+            inspector.inspect(entry, entry.site.source in with_flows)
             if wanted.graphs and locks.is_locked(function):
                 part.graphs[f"{function.file}:{function.name}"] = analysis.graph(entry)
             if wanted.lock_pricing and locks.is_locked(function):

@@ -44,6 +44,8 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.suffix == ".ipynb":  # its JSON would parse, as a dict
+            raise Unreadable("it is a notebook; export it with `jupyter nbconvert --to script`")
         self.text = read_source(path)
         try:
             with warnings.catch_warnings():

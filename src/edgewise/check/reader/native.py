@@ -53,6 +53,10 @@ def is_edgewise(obj: Obj) -> bool:
 def call(f: Frame, callee: Obj, args: Args) -> Value:
     """A call to something in the `edgewise` package."""
     name, site = callee.path.rpartition(".")[2], f.site(args.node)
+    if name == "tool" and callee.path.startswith("edgewise.mcp."):
+        # The server runs it, in a process of its own, and says what its effect is unless the source does.
+        given = Args(args.node, named={"effect": ANY} | args.named)
+        return refer(Native("tool", (args.get("tool", 0) or ANY).string or "a server's tool", site, given, NONE))
     # An instance of a subclass, or one that is known only by its annotation.
     handed = _HANDED.search(callee.path) and (
         callee.args or any(each.born and each.generic for each in foreign.ancestry(callee))
@@ -191,7 +195,7 @@ def _within(f: Frame, value: Value, declared: Value) -> Value:
 def _tool(f: Frame, tool: Native, args: Args, ruled: bool = False) -> Value:
     outer = f.divert()
     _callbacks(f, tool.settings, args, ("allow", "approval", "undo"))
-    result = _validated_call(f, tool.target, args)
+    result = f.derived(args.values) if tool.target is NONE else _validated_call(f, tool.target, args)
     body = f.restore(outer)
     f.emit(Call(f.site(args.node), tool.name, body, True, policy(tool, ruled)))
     if result.taint and f.program.labeller.facts(body).ask is None:
@@ -221,8 +225,7 @@ def _turns(f: Frame, agent: Native, args: Args) -> Value:
         f.emit(Branch(site, [[]], ["chosen prompt"], reads, picks=True))
     output = given.get("output") or NONE
     tools = objects.members(f, given.get("tools") or (ANY if given.spread and agent.kind == "agent" else NONE))
-    name = agent.name if agent.name != "agent" else calls.written(args).partition(".")[0] or agent.name
-    ask = Ask(site, name, f.model_call(site), reads, native=True)
+    ask = Ask(site, agent.name, f.model_call(site), reads, native=True)
     if not (memory or given.spread or args.spread) and size(prompt) < UNKNOWN:
         schemas = 0 if output.const is None else hints.schema_size(output)
         schemas += sum(_schema_size(tool) for tool in tools)
@@ -239,7 +242,7 @@ def _turns(f: Frame, agent: Native, args: Args) -> Value:
         if not tool.refs:
             turns.tools.append([Unresolved(agent.site, "a tool that the source does not name")])
     if tools:
-        prompts.keep(f, agent.site, [instructions], tools, native=True)
+        prompts.keep(f, agent.site, [instructions], tools)
     f.emit(turns)
     return answer
 

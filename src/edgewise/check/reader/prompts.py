@@ -13,12 +13,11 @@ from edgewise.check.source import Site
 class Prompt(Struct, eq=False):
     texts: tuple[Text, ...]
     tools: list[str]
-    native: bool
 
 
-def keep(f: Frame, site: Site, values: list[Value], tools: list[Value], native: bool = False) -> None:
+def keep(f: Frame, site: Site, values: list[Value], tools: list[Value]) -> None:
     if texts := _prose(values):
-        prompt = Prompt(texts, [name for tool in tools if (name := _tool_name(tool))], native)
+        prompt = Prompt(texts, [name for tool in tools if (name := _tool_name(tool))])
         known = f.program.prompts.setdefault(site, prompt)
         known.texts = join_texts(known.texts, texts)
 

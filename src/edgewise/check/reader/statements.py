@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from edgewise.check.reader import definitions, expressions, hints, loops, objects
 from edgewise.check.reader.frame import Frame, Names, dotted, merge
-from edgewise.check.reader.values import ANY, NONE, NOTHING, Ref, Value, join, refer, union
+from edgewise.check.reader.values import ANY, NONE, NOTHING, Native, Ref, Value, join, refer, union
 from edgewise.check.steps import Branch, Exit, ExitKind, Try, observed
 
 _SHAPE = re.compile(r"isinstance|match|json|parsed|response|result|content|text")
@@ -89,6 +89,9 @@ def assign(f: Frame, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         if f.function is None and _is_collection(value) and target.id in f.source.changed:
             objects.forget(value)  # some function may change it before, or between, the runs that read it
+        for ref in value.refs:
+            if isinstance(ref, Native) and ref.name == "agent":
+                ref.name = target.id
         f.bind(target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
         starred = any(isinstance(part, ast.Starred) for part in target.elts)
