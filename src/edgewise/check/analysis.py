@@ -41,8 +41,8 @@ def room_to_read() -> Iterator[None]:
 class Analysis:
     def __init__(self, paths: Iterable[str | os.PathLike[str]]) -> None:
         found = discover(paths)
-        self.paths = [path for path in found if path.suffix not in PROMPT_SUFFIXES]
-        self.prompt_files = [path for path in found if path.suffix in PROMPT_SUFFIXES]
+        self.paths = [path for path in found if path.suffix.lower() not in PROMPT_SUFFIXES]
+        self.prompt_files = [path for path in found if path.suffix.lower() in PROMPT_SUFFIXES]
         self.program = Program(self.paths)
         self._sizes = {p: source.text.count("\n") if (source := self.program.source(p)) else 0 for p in self.paths}
         large = sum(self._sizes.values()) > READ_ALL

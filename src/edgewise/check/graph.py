@@ -189,6 +189,7 @@ class _Drawing:
 
 def _condition(site: Site) -> str:
     text = _KEYWORD.sub("", site.text.partition("  #")[0])
+    text = "repeat" if text == "True" else text
     return text if len(text) <= 48 else f"{text[:47]}…"
 
 

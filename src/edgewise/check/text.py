@@ -50,6 +50,11 @@ def _details(function: Function) -> Iterator[str]:
         yield f"      {line.source[:110]}"
     if function.label == "code":
         return
+    if bill.most.calls is None and bill.most.usd is None and all(item.calls is None for item in bill.items):
+        yield f"  {_runs(bill, 'at least')}: {_count(bill.least.calls, 'call')}"
+        yield f"  {_runs(bill, 'at most')}: unknown"
+        yield from _recorded(function.recorded) if function.recorded else ()
+        return
     yield f"  worst run{', as far as it can be seen' if bill.unknown else ''}:"
     yield from (_item(function, item) for item in bill.items)
     if bill.held_by:

@@ -97,7 +97,8 @@ def invoke(f: Frame, callee: Value, args: Args) -> Value:
     options = [(title(ref), partial(_call, f, ref, args)) for ref in callee.refs]
     if not options or (callee.open and not callee.objects):
         options.append(("other", partial(_call, f, f.new("opaque", written(args)), args)))
-    return _one_of(f, args, callee, options, picks=bool(f.own(callee.taint)))
+    chosen = callee.grade >= Grade.CHOSEN or sum(not isinstance(ref, Obj) for ref in callee.refs) > 1
+    return _one_of(f, args, callee, options, picks=chosen and bool(f.own(callee.taint)))
 
 
 def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
@@ -329,7 +330,7 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
         return f.derived(args.values)
     if step.body or counts:
         f.emit(step if callee.attempts == 1 else Loop(site, [step], "range", 1, callee.attempts, capped=True))
-    if counts and not asks and f.output_in(args.values)[1] == Grade.REQUEST:
+    if counts and not (asks or args.shares_state) and f.output_in(args.values)[1] == Grade.REQUEST:
         f.emit(Action(site, callee.name, runs=f.output_in(args.values)[0], hidden=True))
     return result
 

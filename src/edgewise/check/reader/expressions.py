@@ -80,8 +80,7 @@ def lookup(f: Frame, name: str) -> Value | None:
         if (value := scope.names.get(name)) is not None:
             for ref in value.refs:
                 if type(ref) is statements.Import:
-                    scope.names[name] = value = _followed(value)
-                    break
+                    return _followed(value)
             return value
         for star in scope.star_imports:
             if (value := objects.starred(scope, _followed(star), name)) is not None:
@@ -92,6 +91,8 @@ def lookup(f: Frame, name: str) -> Value | None:
 
 def _followed(value: Value) -> Value:
     imports = [ref for ref in value.refs if isinstance(ref, statements.Import)]
+    if len(value.refs) == 1 and not (value.consts or value.open):
+        return imports[0].resolve()
     rest = value.copy()
     rest.refs = tuple(ref for ref in value.refs if ref not in imports)
     followed = join_all(ref.resolve() for ref in imports)
@@ -248,7 +249,7 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
     if sides[-1].const in (None, "", True, False) and not isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
         return truth(sides[0])
     if sides[-1].const in sdks.CUT_OFF:
-        return Value().tainted(observed(f.own(sides[0].taint)))
+        return ANY
     envelope = sides[1].grade == Grade.REPLY and sides[1].refs
     if isinstance(op, ast.In | ast.NotIn) and sides[0].string and (envelope or not f.own(sides[1].taint)):
         return truth(objects.item(f, sides[1], sides[0])) if sides[1].refs else ANY
