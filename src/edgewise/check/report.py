@@ -73,7 +73,7 @@ def check(
     )
     with room_to_read():
         analysis = Analysis(paths)
-        parts = in_shares(partial(_check_files, analysis, wanted), analysis.sizes(), processes)
+        parts = in_shares(partial(_check_files, analysis, wanted), _Part, analysis.sizes(), processes)
     findings = [finding for part in parts for finding in part.findings]
     findings += [finding for path in analysis.prompt_files for finding in prompt_findings.of_file(path)]
     locked = [function for part in parts for function in part.locked]

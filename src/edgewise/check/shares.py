@@ -5,13 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec import msgpack
+
 T = TypeVar("T")
 LINES_A_PROCESS = 4000  # with fewer, starting it takes longer than the work
 
 _work: list[Callable[[list[Path]], Any]] = []
 
 
-def in_shares(work: Callable[[list[Path]], T], sizes: dict[Path, int], processes: int) -> list[T]:
+def in_shares(work: Callable[[list[Path]], T], kind: type[T], sizes: dict[Path, int], processes: int) -> list[T]:
     """Each share is a run of neighbouring files, since those import much the same."""
     total = sum(sizes.values())
     count = min(processes, total // LINES_A_PROCESS, len(sizes))
@@ -27,8 +29,8 @@ def in_shares(work: Callable[[list[Path]], T], sizes: dict[Path, int], processes
         before += size
     with ProcessPoolExecutor(count - 1, get_context("fork"), _work.append, (work,)) as pool:
         others = [pool.submit(_do, share) for share in shares[1:]]
-        return [work(shares[0]), *(other.result() for other in others)]
+        return [work(shares[0]), *(msgpack.decode(other.result(), type=kind) for other in others)]
 
 
-def _do(share: list[Path]) -> Any:
-    return _work[-1](share)
+def _do(share: list[Path]) -> bytes:
+    return msgpack.encode(_work[-1](share))  # several times faster than the pool's own pickle

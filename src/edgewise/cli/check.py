@@ -1,5 +1,6 @@
 """`edgewise check`: who owns the edges, and what the worst run can cost."""
 
+import gc
 import os
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +28,7 @@ def check(
     as_json: out.JsonFlag = False,
 ) -> None:
     """Label each function as code, chain, router or agent, and bound its bill. The source is read, and never run."""
+    gc.disable()  # nearly all that this command makes is in use until it ends
     from msgspec import structs
 
     import edgewise.check as checker
@@ -44,6 +46,7 @@ def check(
         graphs=graph,
         processes=min(os.cpu_count() or 1, 8),
     )
+    gc.freeze()  # or Python would walk every syntax tree on its way out
     drawn = {name: checker.mermaid(each) for name, each in report.graphs.items()}
     if as_json:
         out.print_json(structs.asdict(report) | {"mermaid": drawn})
