@@ -163,6 +163,7 @@ BOOKKEEPING = words("""
 """)
 # Reasons to stop that are the provider's, and not the model's.
 CUT_OFF = words("length max_tokens content_filter MAX_TOKENS SAFETY incomplete")
+TOOL_ARGUMENTS = words("args arguments input")  # data, where the tool's name is a choice
 TOOL_REQUEST = words("tool_calls function_call function_calls tool_use toolUse tool_call requires_action")
 
 # An object that cannot be resolved, but is named like a model. Such a call sets a label and never a bound.

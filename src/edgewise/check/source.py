@@ -85,6 +85,10 @@ class Source:
         return Counter(_ATTRIBUTE_SET.findall(self.text))
 
     @cached_property
+    def hints_at_a_model(self) -> bool:
+        return sdks.hints_at_a_model(self.text)
+
+    @cached_property
     def has_walrus(self) -> bool:
         return ":=" in self.text
 
@@ -184,7 +188,8 @@ class Finder:
     def _search(self, folder: Path, parts: list[str], level: int) -> Path | None:
         if level:
             return _module_at(Path(os.path.normpath(folder.joinpath(*[".."] * (level - 1), *parts))))
-        if parts[0] in sys.stdlib_module_names or sdks.is_sdk(parts[0]):
+        standard = parts[0] in sys.stdlib_module_names
+        if (standard and len(parts) == 1) or sdks.is_sdk(parts[0]):
             return None
         found = [path for root in self.roots(folder) if (path := _module_at(root.joinpath(*parts)))]
         best = next((path for path in found if path.suffix == ".py"), found[0] if found else None)

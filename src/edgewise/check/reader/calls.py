@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from edgewise.check import names, sdks
-from edgewise.check.reader import definitions, expressions, graphs, hints, library, native, objects, statements
+from edgewise.check.reader import definitions, expressions, graphs, guesses, hints, library, native, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
 from edgewise.check.reader.values import (
     ANY,
@@ -41,7 +41,6 @@ MAX_DEPTH = 14
 MAX_CALLEE = 600  # statements, with all that it calls
 MAX_HELPER = 80  # the same, where it has nothing to do with a model
 HELPER_DEPTH = 3  # calls in a row into code that reaches no model
-MAX_IMPLEMENTATIONS = 6
 
 
 def read(f: Frame, node: ast.Call) -> Value:
@@ -98,7 +97,7 @@ def invoke(f: Frame, callee: Value, args: Args) -> Value:
     if not options or (callee.open and not callee.objects):
         options.append(("other", partial(_call, f, f.new("opaque", written(args)), args)))
     chosen = callee.grade >= Grade.CHOSEN or sum(not isinstance(ref, Obj) for ref in callee.refs) > 1
-    return _one_of(f, args, callee, options, picks=chosen and bool(f.own(callee.taint)))
+    return one_of(f, args, callee, options, picks=chosen and bool(f.own(callee.taint)))
 
 
 def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
@@ -118,7 +117,7 @@ def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
         stand_in = f.new("opaque", written(args).rpartition(".")[0])
         options.append((name, partial(_method, f, stand_in, owner, name, args)))
     picks = owner.grade == Grade.CHOSEN and not plain and bool(f.own(owner.taint))
-    return _one_of(f, args, owner if picks or len(options) > 1 else ANY, options, picks)
+    return one_of(f, args, owner if picks or len(options) > 1 else ANY, options, picks)
 
 
 def _is_data(ref: Ref, name: str, plain: bool) -> bool:
@@ -136,7 +135,7 @@ def _is_data(ref: Ref, name: str, plain: bool) -> bool:
     return ref.born != 0 and not names.IO.match(f"{ref.path}.{name}")
 
 
-def _one_of(
+def one_of(
     f: Frame, args: Args, chooser: Value, options: Sequence[tuple[str, Callable[[], Value]]], picks: bool
 ) -> Value:
     if len(options) == 1 and not picks:
@@ -164,63 +163,19 @@ def _method(f: Frame, ref: Ref, owner: Value, name: str, args: Args) -> Value:
     if isinstance(ref, Obj) and ref.cls and (result := graphs.flow_method(f, ref, name, args)):
         return result
     if isinstance(ref, Obj) and not ref.cls and objects.is_unknown(ref.fields.get(name, ANY)):
-        if ref.kind == "opaque" and (candidates := _by_name(f, ref, name)):
-            return _implementations(f, candidates, name, args)
+        if ref.kind == "opaque" and (candidates := guesses.by_name(f, ref, name)):
+            return guesses.call_any(f, candidates, name, args)
         callee = Obj(ref.kind, f.program.tick(), f"{ref.path}.{name}"[-200:], ref)
         return library.call(f, callee, args, owner)
     found = objects.attribute(f, refer(ref), name)
     if isinstance(ref, Obj) and ref.cls:
-        stub = ref.generic and _is_stub(ref.cls, name)
-        if stub and (candidates := _overriding(f, ref.cls, name)):
-            return _implementations(f, candidates, name, args)
+        stub = ref.generic and guesses.is_abstract(ref.cls, name)
+        if stub and (candidates := guesses.overriding(f, ref.cls, name)):
+            return guesses.call_any(f, candidates, name, args)
         if stub or objects.is_unknown(found):
             return library.call(f, Obj("opaque", f.program.tick(), written(args) or name, ref), args, owner)
     result = invoke(f, found, args)
     return result.tainted(owner.taint) if owner.grade != Grade.REPLY else result
-
-
-def _is_stub(cls: Class, name: str) -> bool:
-    found = definitions.member(definitions.lineage(cls), name)
-    return bool(found and found.refs) and all(
-        isinstance(ref, Function) and definitions.is_stub(ref) for ref in (found or ANY).refs
-    )
-
-
-def _overriding(f: Frame, cls: Class, name: str) -> list[Class]:
-    """The classes that fill in a method that `cls` leaves empty."""
-    f.program.look_for(name, cls.frame.source.path.parent)
-    protocol = any(base.path.endswith(".Protocol") for base in definitions.library_bases(cls))
-    others = [other for other in f.program.classes_defining(name) if other is not cls]
-    return [other for other in others if protocol or cls in definitions.lineage(other)]
-
-
-def _by_name(f: Frame, owner: Obj, name: str) -> list[Class]:
-    """The project's classes that an object with no annotation is likely to be, going by its name and the method's."""
-    if name not in f.program.classes:
-        return []
-    noun = owner.path.rpartition(".")[2].replace("_", "").lower()
-    rare = "_" in name.strip("_") and len(f.program.classes[name]) == 1
-    named = any(len(noun) > 2 and noun in cls.lower() for _, cls in f.program.classes[name])
-    if not (rare or named):
-        return []
-    return [cls for cls in f.program.classes_defining(name) if rare or noun in cls.node.name.lower()]
-
-
-def _implementations(f: Frame, classes: list[Class], name: str, args: Args) -> Value:
-    """Call the method on any of `classes`. The caller may have a class of its own, so no bound can rest on this."""
-    asks = len(f.program.origins)
-    options = []
-    for cls in classes[:MAX_IMPLEMENTATIONS]:
-        found = objects.attribute(f, refer(hints.any_of(f, cls)), name)
-        options.append((cls.node.name, partial(invoke, f, found, args)))
-    guessing, f.guessing = f.guessing, len(classes) > 1
-    result = _one_of(f, args, ANY, options, False)
-    f.guessing = guessing
-    if len(f.program.origins) > asks:
-        f.emit(Unresolved(f.site(args.node), written(args)))
-    else:
-        f.emit(Action(f.site(args.node), written(args), "helper", assumed=True, hidden=True))
-    return result.blurred()
 
 
 def _super(f: Frame, name: str, args: Args) -> Value:

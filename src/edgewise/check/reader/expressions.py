@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from edgewise.check import sdks
-from edgewise.check.reader import calls, foreign, graphs, hints, loops, objects, settings, statements
+from edgewise.check.reader import calls, graphs, hints, loops, objects, pipes, settings, statements
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -205,7 +205,7 @@ def _dict(f: Frame, node: ast.Dict) -> Value:
 def _binary(f: Frame, node: ast.BinOp) -> Value:
     left, right = read(f, node.left), read(f, node.right)
     if left.refs or right.refs:
-        special = graphs.operator(f, node, left, right) or foreign.pipe(f, node, left, right)
+        special = graphs.operator(f, node, left, right) or pipes.pipe(f, node, left, right)
         if special:
             return special
         if isinstance(node.op, ast.BitAnd) and (limits := settings.both(f, Args(node, [left, right]))):

@@ -86,7 +86,7 @@ def any_of(f: Frame, cls: Class) -> Obj:
     for ref in initialiser.refs if initialiser else ():
         if isinstance(ref, Function):
             cls.generic = obj
-            frame = f.program.outside(ref.frame, close=False)
+            frame = f.program.outside(ref.frame, close=ref.frame.source.hints_at_a_model)
             args = any_arguments(frame, ref)
             args.positional[:1] = [refer(obj)]
             try:

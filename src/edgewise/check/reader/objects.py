@@ -55,6 +55,8 @@ def _part_of(owner: Value, found: Value, name: str | None) -> Value:
         return found
     if name in sdks.TOOL_REQUEST:
         return found.tainted(owner.taint, Grade.REQUEST)
+    if owner.grade == Grade.REQUEST and name in sdks.TOOL_ARGUMENTS:
+        return found.tainted(owner.taint)
     still_reply = owner.grade == Grade.REPLY and (name is None or name in sdks.ENVELOPE)
     return found.tainted(owner.taint, Grade.REPLY if still_reply else max(owner.grade, Grade.DATA))
 
