@@ -71,6 +71,9 @@ class Biller:
 
     def cost(self, block: Block, context: Context = Context()) -> Cost:  # noqa: B008
         """The most is over every path, and the least over those that do not end in `raise`."""
+        facts = self._labeller.facts(block)
+        if facts.ask is None and "recurse" not in facts.exits:
+            return FREE
         return _whole(self._block(block, context))
 
     def _block(self, block: Block, context: Context) -> Outcomes:
@@ -81,10 +84,13 @@ class Biller:
         if key not in self._known:
             outcomes = dict(_PASSES)
             for step in block:
-                if (so_far := outcomes.pop("next", None)) is None:
-                    break
-                for kind, cost in self._step(step, context).items():
+                if (ways := self._step(step, context)) is _PASSES:
+                    continue
+                so_far = outcomes.pop("next")
+                for kind, cost in ways.items():
                     _add(outcomes, kind, so_far.plus(cost))
+                if "next" not in outcomes:
+                    break
             self._known[key] = outcomes
         return self._known[key]
 

@@ -112,6 +112,8 @@ class Cost(Struct, frozen=True):
     def either(self, other: "Cost") -> "Cost":
         if self is other:
             return self
+        if self is FREE or other is FREE:
+            return replace(other if self is FREE else self, least=0, least_usd=0)
         mine, theirs = self.total, other.total
         dearer = self if (mine.usd, mine.calls) >= (theirs.usd, theirs.calls) else other
         return Cost(
@@ -163,6 +165,8 @@ UNBOUNDED = Cost(foreign=Spend(UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, (UNKNOWN,) * 
 
 
 def _merged(first: tuple[Term, ...], second: tuple[Term, ...]) -> tuple[Term, ...]:
+    if not (first and second):
+        return first or second
     found = {replace(term, count_=0): term.count_ for term in first}
     for term in second:
         key = replace(term, count_=0)

@@ -49,7 +49,7 @@ def definitions(source: Source) -> Iterator[tuple[str, int]]:
     """The name and line of each function, as the reader would give them."""
     pending: list[tuple[str, ast.AST]] = [("", node) for node in source.tree.body]
     for outer, node in pending:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
             yield f"{outer}{node.name}", node.lineno
             outer = f"{outer}{node.name}."
         elif isinstance(node, ast.ClassDef):

@@ -56,7 +56,7 @@ def reasons(facts: Facts, origins: dict[int, Site]) -> list[Line]:
 def unknown(facts: Facts) -> list[Line]:
     found = []
     for step in (facts.unresolved, facts.assumed):
-        if isinstance(step, Unresolved | Action):
+        if isinstance(step, (Unresolved, Action)):
             note = (
                 f"{step.name} cannot be resolved, and may call a model" if step.name else "its calls were not followed"
             )

@@ -70,7 +70,7 @@ class Inspector:
         facts = self._labeller.facts(entry.steps)
         if entry.kind == "flow" or (facts.ask and not beside_flows):
             for step in (facts.unresolved, facts.assumed):
-                if isinstance(step, Unresolved | Action):
+                if isinstance(step, (Unresolved, Action)):
                     message = (
                         f"{step.name or 'This call'} cannot be resolved and may call a model, so there is no bound."
                     )

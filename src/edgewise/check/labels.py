@@ -83,8 +83,10 @@ class Facts(Struct, eq=False):
         self.effects |= other.effects
         if other.reads:
             self.reads |= other.reads
-        self.runs = _later(self.runs, other.runs)
-        self.choice = _later(self.choice, other.choice)
+        if other.runs:
+            self.runs = _later(self.runs, other.runs)
+        if other.choice:
+            self.choice = _later(self.choice, other.choice)
         self.fan_out = self.fan_out or other.fan_out
         self.unresolved = self.unresolved or other.unresolved
         self.assumed = self.assumed or other.assumed
@@ -103,6 +105,9 @@ class Facts(Struct, eq=False):
         if self.ask is None:
             return "code"
         return "agent" if self.cycle else "router" if self.choice else "chain"
+
+
+_NOTHING = Facts()
 
 
 def _later(first: Choice | None, second: Choice | None) -> Choice | None:
@@ -130,10 +135,10 @@ class Labeller:
 
     def facts(self, block: Block) -> Facts:
         if not block:
-            return Facts()
-        if id(block) not in self._known:
-            self._known[id(block)] = (block, self._sequence(block))  # holding the block keeps its id its own
-        return self._known[id(block)][1]
+            return _NOTHING
+        if (known := self._known.get(id(block))) is None:
+            known = self._known[id(block)] = (block, self._sequence(block))  # holding the block keeps its id its own
+        return known[1]
 
     def _sequence(self, block: Block) -> Facts:
         whole = Facts()

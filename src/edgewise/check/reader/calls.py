@@ -148,7 +148,7 @@ def one_of(
 
 
 def title(ref: Ref) -> str:
-    if isinstance(ref, Function | Native):
+    if isinstance(ref, (Function, Native)):
         return ref.name
     if isinstance(ref, Partial):
         return " or ".join(map(title, ref.target.refs))
@@ -158,7 +158,7 @@ def title(ref: Ref) -> str:
 def _method(f: Frame, ref: Ref, owner: Value, name: str, args: Args) -> Value:
     if isinstance(ref, Native):
         return native.method(f, ref, name, args)
-    if isinstance(ref, Function | Partial):  # made into a tool or a task by some library's decorator
+    if isinstance(ref, (Function, Partial)):  # made into a tool or a task by some library's decorator
         return _call(f, ref, args)
     if isinstance(ref, Obj) and ref.cls and (result := graphs.flow_method(f, ref, name, args)):
         return result

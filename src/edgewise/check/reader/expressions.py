@@ -153,7 +153,7 @@ def _subscript(f: Frame, node: ast.Subscript) -> Value:
         return refer(Alias(node, f))
     if isinstance(node.slice, ast.Slice):
         lower, upper, _ = (read(f, p) if p else NONE for p in (node.slice.lower, node.slice.upper, node.slice.step))
-        stated = isinstance(node.slice.upper, ast.Name | ast.Attribute) and not f.own(upper.taint)
+        stated = isinstance(node.slice.upper, (ast.Name, ast.Attribute)) and not f.own(upper.taint)
         return objects.at_most(f, owner, _slice_length(f, node.slice, lower, upper), stated)
     return objects.item(f, owner, read(f, node.slice))
 
@@ -221,20 +221,20 @@ def arithmetic(f: Frame, node: ast.expr | ast.stmt, op: ast.operator, left: Valu
     a, b = left.const, right.const
     if isinstance(op, ast.Add) and any(isinstance(const, str) for const in left.consts + right.consts):
         return concatenation(f, [left, right])
-    if isinstance(a, int | float) and isinstance(b, int | float) and type(op) in _NUMERIC and b:
+    if isinstance(a, (int, float)) and isinstance(b, (int, float)) and type(op) in _NUMERIC and b:
         value = constant(_NUMERIC[type(op)](a, b)).tainted(union(left.taint, right.taint)).copy()
     else:
         value = f.derived([left, right], Grade.REPLY if isinstance(op, ast.Add) else Grade.DATA).copy()
         value.texts = join_texts(left.texts, right.texts)
         if isinstance(op, ast.Add):
             value.most = left.most + right.most
-        elif isinstance(op, ast.Sub) and isinstance(b, int | float):
+        elif isinstance(op, ast.Sub) and isinstance(b, (int, float)):
             value.most = left.most - b
         elif isinstance(op, ast.Mult) and isinstance(a, str) and isinstance(b, int):
             value.consts, value.size = ("",), left.size * max(b, 0)
         elif isinstance(op, ast.Div) and any(obj.path.startswith("pathlib.") for obj in left.objects):
             value.refs = left.refs
-    if isinstance(op, ast.Add | ast.Sub):
+    if isinstance(op, (ast.Add, ast.Sub)):
         # A count of errors is no cap: a run may never have one.
         counts = not f.handling and (b == 1 or (isinstance(node, ast.AugAssign) and not f.own(right.taint)))
         value.counter = left.counter or right.counter or (f.program.tick() if counts else 0)
@@ -246,14 +246,14 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
     if not f.reading.asked and not any(side.counter for side in sides):
         return ANY
     op = node.ops[0]
-    if sides[-1].const in (None, "", True, False) and not isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+    if sides[-1].const in (None, "", True, False) and not isinstance(op, (ast.Lt, ast.LtE, ast.Gt, ast.GtE)):
         return truth(sides[0])
     if sides[-1].const in sdks.CUT_OFF:
         return ANY
     envelope = sides[1].grade == Grade.REPLY and sides[1].refs
-    if isinstance(op, ast.In | ast.NotIn) and sides[0].string and (envelope or not f.own(sides[1].taint)):
+    if isinstance(op, (ast.In, ast.NotIn)) and sides[0].string and (envelope or not f.own(sides[1].taint)):
         return truth(objects.item(f, sides[1], sides[0])) if sides[1].refs else ANY
-    if isinstance(op, ast.In | ast.NotIn) and sides[1].objects and all(obj.kind == "dict" for obj in sides[1].objects):
+    if isinstance(op, (ast.In, ast.NotIn)) and sides[1].objects and all(obj.kind == "dict" for obj in sides[1].objects):
         sides[1] = Value().tainted(length_taint(sides[1]))  # its keys, and not its values
     value = f.derived(sides).copy()
     if value.taint and any(side.const in sdks.TOOL_REQUEST for side in sides):
@@ -293,7 +293,7 @@ def _unary(f: Frame, node: ast.UnaryOp) -> Value:
     value = read(f, node.operand)
     if isinstance(node.op, ast.Not):
         return truth(value)
-    if isinstance(node.op, ast.USub) and isinstance(value.const, int | float):
+    if isinstance(node.op, ast.USub) and isinstance(value.const, (int, float)):
         return constant(-value.const)
     return f.derived([value])
 

@@ -40,13 +40,15 @@ def setting(obj: Obj | None, args: Args | None, keys: tuple[str, ...]) -> Value 
     """A setting, from this call, else from the calls that made `obj`, and from any settings object in either."""
     places = [args.named] if args else []
     for each in ancestry(obj):
-        stored = {name: value for name, value in each.fields.items() if name in keys and _was_stored(each, value)}
-        places += [stored, each.args.named] if each.args else [stored]
+        if each.fields:
+            places.append({key: v for key, v in each.fields.items() if key in keys and _was_stored(each, v)})
+        if each.args and each.args.named:
+            places.append(each.args.named)
     for named in places:
         for key in keys:
             if key in named and named[key].const is not None:
                 return named[key]
-        for nested in (inner for key in sdks.SETTINGS if key in named for inner in named[key].objects):
+        for nested in [inner for key in named if key in sdks.SETTINGS for inner in named[key].objects]:
             if found := setting(Obj("dict", 0, fields=nested.fields), nested.args, keys):
                 return found
     return None

@@ -139,7 +139,7 @@ def dotted(node: ast.expr) -> str:
             node = node.value
         elif isinstance(node, ast.Call):
             node = node.func
-        elif isinstance(node, ast.Subscript | ast.Await):
+        elif isinstance(node, (ast.Subscript, ast.Await)):
             node = node.value
         else:
             parts.append(node.id if isinstance(node, ast.Name) else "")

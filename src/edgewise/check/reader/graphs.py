@@ -97,7 +97,7 @@ def _names(f: Frame, value: Value | None, graph: StateGraph) -> list[str]:
             found.append(END if ref.path.endswith(".END") else START)
         elif isinstance(ref, Obj) and ref.args and ref.path.endswith(".Send"):
             found += _names(f, ref.args.get("node", 0), graph)
-        elif isinstance(ref, Function | Partial):
+        elif isinstance(ref, (Function, Partial)):
             found.append(calls.title(ref).rpartition(".")[2])
     return list(dict.fromkeys(found))
 
@@ -276,7 +276,7 @@ def _pocket_kind(obj: Obj) -> str:
 
 def operator(f: Frame, node: ast.BinOp, left: Value, right: Value) -> Value | None:
     """PocketFlow's `a >> b` and `a - "action" >> b`."""
-    if not isinstance(node.op, ast.Sub | ast.RShift):
+    if not isinstance(node.op, (ast.Sub, ast.RShift)):
         return None
     if isinstance(node.op, ast.Sub) and any(map(_pocket_kind, left.objects)):
         return refer(Obj("library", f.program.tick(), "<transition>", args=Args(node, [left, right])))

@@ -35,7 +35,7 @@ SCHEMA_PER_NAME = 120  # the most JSON that one name in a type adds to its schem
 
 def is_type(value: Value) -> bool:
     for ref in value.refs:
-        if isinstance(ref, Class | Alias):
+        if isinstance(ref, (Class, Alias)):
             return True
         if isinstance(ref, Obj) and ref.born == 0 and (ref.path in BUILTIN_TYPES or ref.path.startswith(TYPE_MODULES)):
             return True
@@ -184,7 +184,7 @@ def schema_size(kind: Value, seen: frozenset[Ref] = frozenset()) -> float:
         if isinstance(ref, Alias):
             total += _written_size(ref.frame, [ref.node], seen | {ref})
         elif isinstance(ref, Class):
-            kept = [node for node in ref.node.body if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+            kept = [node for node in ref.node.body if not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
             total += 2 * len(ref.node.name) + _written_size(ref.frame, [*ref.node.bases, *kept], seen | {ref})
         elif isinstance(ref, Function) and not isinstance(ref.node, ast.Lambda):
             described = ref.node.body[:1] if ast.get_docstring(ref.node, clean=False) else []

@@ -109,7 +109,7 @@ def _note(f: Frame, callee: Obj, args: Args, owner: Value | None) -> bool:
 
 
 def is_callable(value: Value) -> bool:
-    return any(isinstance(ref, Function | Partial | Native) for ref in value.refs)
+    return any(isinstance(ref, (Function, Partial, Native)) for ref in value.refs)
 
 
 def _is_library_function(path: str, value: Value, args: Args) -> bool:
@@ -180,7 +180,9 @@ def _range(f: Frame, args: Args) -> Value:
         Value(most=stop.most - 1 if step == 1 else UNKNOWN, size=24), count, f.derived(args.values).taint
     )
     # Counting through a collection by index is a loop over rows.
-    by_index = any(isinstance(part, ast.Call) and dotted(part.func) == "len" for part in ast.walk(args.node))
+    by_index = not exact and any(
+        isinstance(part, ast.Call) and dotted(part.func) == "len" for part in ast.walk(args.node)
+    )
     items.objects[0].path = "" if by_index else "range"
     items.objects[0].least = count if exact and count < UNKNOWN else 0
     return items

@@ -166,7 +166,7 @@ def _stored(target: ast.expr) -> Iterator[str]:
         yield target.id
     elif isinstance(target, ast.Starred):
         yield from _stored(target.value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         for part in target.elts:
             yield from _stored(part)
 
@@ -174,7 +174,7 @@ def _stored(target: ast.expr) -> Iterator[str]:
 def _statements(body: list[ast.stmt], into_loops: bool = True) -> Iterator[ast.stmt]:
     for node in body:
         yield node
-        if isinstance(node, ast.For | ast.AsyncFor | ast.While) and not into_loops:
+        if isinstance(node, (ast.For, ast.AsyncFor, ast.While)) and not into_loops:
             yield from _statements(node.orelse, into_loops)
         elif hasattr(node, "body") or isinstance(node, ast.Match):
             for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
@@ -211,17 +211,17 @@ def _counts(f: Frame, node: ast.While, starts: dict[str, object]) -> Iterator[fl
             moves[move[0]] = (index, move[1])
         if any(isinstance(inner, ast.Continue) for inner in _statements([statement], into_loops=False)):
             break
-        if isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Break | ast.Return | ast.Raise):
+        if isinstance(statement, ast.If) and isinstance(statement.body[-1], (ast.Break, ast.Return, ast.Raise)):
             tests += [(index, part, True) for part in _operands(statement.test, ast.Or)]
     for index, test, stops in tests:
         for name, op, limit in _comparisons(test, stops):
             start = starts.get(name)
-            if name in moves and isinstance(start, int | float):
+            if name in moves and isinstance(start, (int, float)):
                 moved_at, step = moves[name]
                 passes = _passes(start + step * (moved_at < index), step, op, expressions.quietly(f, limit))
                 # The pass that leaves still runs what stands above the test, and what the test guards.
                 ran = node.body[: index + 1]
-                yield passes + any(isinstance(part, ast.Await | ast.Call) for part in _before_leaving(ran))
+                yield passes + any(isinstance(part, (ast.Await, ast.Call)) for part in _before_leaving(ran))
 
 
 def _before_leaving(ran: list[ast.stmt]) -> Iterator[ast.AST]:
@@ -262,7 +262,7 @@ def _comparisons(test: ast.expr, negate: bool) -> Iterator[tuple[str, type[ast.c
 def _passes(start: float, step: float, op: type[ast.cmpop], limit: Value) -> float:
     if op in (ast.Lt, ast.LtE) and step > 0 and limit.most < UNKNOWN:
         span = (limit.most - start) / step
-    elif op in (ast.Gt, ast.GtE) and step < 0 and isinstance(limit.const, int | float):
+    elif op in (ast.Gt, ast.GtE) and step < 0 and isinstance(limit.const, (int, float)):
         span = (limit.const - start) / step
     else:
         return UNKNOWN

@@ -105,7 +105,7 @@ def wrap(f: Frame, kind: str, target: Value, given: Args, node: ast.expr | ast.s
         f.program.natives[defined.node] = native
         if kind == "flow":
             f.program.near_models.add(defined.node)
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):  # `target` may be another decorator's wrapper
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):  # `target` may be another decorator's wrapper
         native.name, f.program.natives[node] = (given.get("name") or ANY).string or node.name, native
     return refer(native)
 
@@ -271,7 +271,7 @@ def _offered(f: Frame, ref: Ref, args: Args, ruled: frozenset[str]) -> None:
     elif isinstance(ref, Native):
         body = _steps_of(f, partial(run, f, ref, given))
         f.emit(Call(site, ref.name, body, True, Policy(ref.site, False, True, guarded, delegate=True)))
-    elif isinstance(ref, Function | Partial):
+    elif isinstance(ref, (Function, Partial)):
         defined = next(iter(_functions(ref.target if isinstance(ref, Partial) else refer(ref))), None)
         _tool(f, Native("tool", name, defined.site if defined else site, given.having(), refer(ref)), given, guarded)
     elif isinstance(ref, Obj) and is_edgewise(ref):  # from an MCP server, which runs in a process of its own

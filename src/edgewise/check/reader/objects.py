@@ -71,7 +71,7 @@ def _attribute(f: Frame, ref: Ref, name: str, node: ast.expr | None) -> Value:
     if isinstance(ref, Class):
         found = definitions.member(definitions.lineage(ref), name)
         return bound(f, found, refer(ref), node) if found else ANY
-    if isinstance(ref, Function | Native) and name == "__name__":
+    if isinstance(ref, (Function, Native)) and name == "__name__":
         return Value(consts=(ref.name,), open=False)
     return ANY
 

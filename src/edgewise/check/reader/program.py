@@ -92,7 +92,7 @@ class Program:
             for node in source.tree.body:
                 if isinstance(node, ast.ClassDef):
                     for member in node.body:
-                        if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                        if isinstance(member, (ast.FunctionDef, ast.AsyncFunctionDef)):
                             self.classes.setdefault(member.name, []).append((path, node.name))
         return self._sources.get(path)
 

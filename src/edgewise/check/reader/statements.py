@@ -93,7 +93,7 @@ def assign(f: Frame, target: ast.expr, value: Value) -> None:
             if isinstance(ref, Native) and ref.name == "agent":
                 ref.name = target.id
         f.bind(target.id, value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         starred = any(isinstance(part, ast.Starred) for part in target.elts)
         for part, item in zip(target.elts, objects.unpack(f, value, len(target.elts), starred), strict=True):
             assign(f, part, item)

@@ -77,7 +77,7 @@ class Value(Struct, eq=False):
 
     @property
     def objects(self) -> list[Obj]:
-        return [ref for ref in self.refs if isinstance(ref, Obj)]
+        return [ref for ref in self.refs if type(ref) is Obj] if self.refs else []
 
 
 class Text(Struct, frozen=True):
@@ -96,7 +96,7 @@ NOTHING = Value(open=False, most=0, size=0)  # joins with anything to give that 
 def constant(const: object) -> Value:
     if isinstance(const, str):
         return Value((), (const,), False, most=len(const), size=len(const.encode(errors="replace")))
-    if isinstance(const, int | float) and abs(const) < 1e18:
+    if isinstance(const, (int, float)) and abs(const) < 1e18:
         return Value((), (const,), False, most=const, size=24)
     return Value((), (None,), False, size=4) if const is None else ANY
 
