@@ -1,6 +1,6 @@
 """Record the billing agent, shrink it, put the generated code in, and compare the two builds on other orders.
 
-    python benchmarks/shrink_billing.py FOLDER [--model M]
+    python benchmarks/shrink_billing.py FOLDER [--model M] [--cases N]
 
 Everything is kept in FOLDER, and a second start takes up where the first stopped.
 """
@@ -26,7 +26,8 @@ QUESTIONS = [
     "I see two payments on my card. Where is my money?",
     "Has my duplicate charge been refunded?",
 ]
-COMPARED, RECORDED = range(4), range(6, 9)
+RECORDED = range(6, 9)
+COMPARED = [number for number in range(15) if number not in RECORDED]
 
 
 def order_id(number: int) -> str:
@@ -56,7 +57,7 @@ async def record(model: str) -> None:
         print(run.id, run.status, [step.name for step in run.trace if step.kind == "tool"], run.output, flush=True)
 
 
-def build_suite(generated: Path) -> evals.Suite:
+def build_suite(generated: Path, count: int) -> evals.Suite:
     """Right means that both lists were read, nothing was voided, and the answer says where the second payment is."""
     support = copy.copy(billing.support)
     support.prefetch = runpy.run_path(str(generated))["prefetch"]  # as ew.Agent(..., prefetch=prefetch) sets it
@@ -74,7 +75,7 @@ def build_suite(generated: Path) -> evals.Suite:
             matches="(?i)pending" if number % 2 else "(?i)refund",
             excludes=["has been refunded", "was refunded"] if number % 2 else ["not been refunded", "no refund"],
         )
-        for number in COMPARED
+        for number in COMPARED[:count]
     ]
     return evals.Suite(cases=cases, builds={"agent": billing.agent, "shrunk": shrunk})
 
@@ -87,6 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM3-3B")
+    parser.add_argument("--cases", type=int, default=len(COMPARED))
     options = parser.parse_args()
     folder = options.folder.resolve()
     os.environ |= {"SHOP_DB": str(folder / "shop.db"), "EDGEWISE_STORE": str(folder / "recorded.db")}
@@ -97,7 +99,7 @@ def main() -> None:
     edgewise("shrink", "--out", generated)
     os.environ["EDGEWISE_STORE"] = str(folder / "compared.db")
     keep = {"resume" if results.exists() else "out": results}
-    asyncio.run(evals.compare(build_suite(generated).on(options.model), concurrency=1, **keep))
+    asyncio.run(evals.compare(build_suite(generated, options.cases).on(options.model), concurrency=1, **keep))
     edgewise("compare", "--results", results)
 
 
