@@ -48,6 +48,8 @@ def check_flow(
     path, name = _place(flow)
     with room_to_read():
         analysis = Analysis([path])
+        if not analysis.paths:  # as for a flow defined in a notebook
+            raise UsageError(f"Cannot check {name}: {path} is not a Python file.")
         entry = next((entry for entry in analysis.read(analysis.paths[0]) if entry.name == name), None)
         if entry is None:
             problem = analysis.program.unreadable.get(analysis.paths[0])
