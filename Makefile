@@ -17,7 +17,7 @@ lint: $(UV)
 	$(UV) run --locked --all-extras lint-imports
 
 bench: $(UV)
-	$(UV) run --locked --no-dev python benchmarks/peers/run.py
+	$(UV) run --locked python benchmarks/peers/run.py
 
 .uv/bin/uv:
 	$(PYTHON) -m venv .uv

@@ -14,6 +14,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+from edgewise.types import extras
 from edgewise.types.errors import AccessDenied, ModelError, Unavailable, UsageError
 
 CONTEXT = 8192  # tokens; SmolLM3-3B needs 72 KB of memory for each
@@ -37,7 +38,7 @@ class Engine:
 
     def __init__(self, name: str) -> None:
         if missing := [module for module in ("xllamacpp", "gguf", "huggingface_hub") if not find_spec(module)]:
-            raise UsageError(f'local: models need {missing[0]}. In a clone of edgewise, run: pip install ".[local]"')
+            raise extras.missing("local", missing[0])
         self.name = name
         self.context = _setting("EDGEWISE_LOCAL_CONTEXT", CONTEXT)
         self.threads = _setting("EDGEWISE_LOCAL_THREADS", _default_threads())
