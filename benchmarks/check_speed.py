@@ -97,7 +97,7 @@ def main() -> None:
         one = generate(Path(scratch, "one"), 1)
         measure(one, "one file, --price", "--price", "3,15", repeats=5)
         measure(one, "one file, list prices", repeats=5)
-        for lines in (25_000, 50_000, 100_000):
+        for lines in (25_000, 100_000):
             measure(generate(Path(scratch, str(lines)), lines), "generated")
     for path in sys.argv[1:]:
         measure(Path(path), Path(path).name)
