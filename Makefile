@@ -15,6 +15,7 @@ lint: $(UV)
 	$(UV) run --locked --all-extras ruff format --check .
 	$(UV) run --locked --all-extras mypy
 	$(UV) run --locked --all-extras lint-imports
+	$(UV) run --locked --all-extras edgewise check examples
 
 bench: $(UV)
 	$(UV) run --locked python benchmarks/peers/run.py
