@@ -13,6 +13,7 @@ from pydantic import SecretStr
 import edgewise as ew
 from edgewise import otel
 from edgewise.testing import FunctionModel, ScriptedModel, call
+from tests.ui.shop import lookup, refund
 
 CONVENTIONS = {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI_")}
 PRIVATE = "my card is 4111"
@@ -47,16 +48,6 @@ def seen(monkeypatch):
     otel.instrument(recorder.provider)
     yield recorder
     otel.uninstrument()
-
-
-@ew.tool(effect="read")
-async def lookup(order: str) -> str:
-    return f"found {order}"
-
-
-@ew.tool(approval=True)
-async def refund(order: str) -> str:
-    return f"refunded {order}"
 
 
 def clerk(*replies, **settings):
