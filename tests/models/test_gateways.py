@@ -229,3 +229,59 @@ NEVER_PART = {
 @pytest.mark.parametrize("sent", NEVER_PART.values(), ids=NEVER_PART)
 async def test_the_answer_is_whole(server, sent):
     assert await ew.ask("Go.", model=server.model("chat", sent, DONE)) == ANSWER
+
+
+def piece(index, id=None, name=None, arguments=None):
+    return delta(tool_calls=[{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}])
+
+
+B2, WHOLE = '{"order_id": "B2"}', piece(0, "a", "get_order", A1)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "meant"),
+    [
+        ([WHOLE, piece(0, "a", "get_order", "{}")], [A1]),
+        ([WHOLE, piece(0, arguments="{}")], [A1]),
+        ([WHOLE, piece(1, arguments=A1)], [A1]),
+        ([piece(0, "a", "get_order", "null"), piece(0, arguments=A1)], [A1]),
+        ([piece(n, "a", "get_order", part) for n, part in enumerate(["", A1[:9], A1[9:]])], [A1]),
+        ([WHOLE, piece(1, arguments=B2), piece(1, "b", "get_order")], [A1, B2]),
+        ([WHOLE, piece(1, "b", "get_order", "{}")], [A1, "{}"]),
+        ([piece(0, "a", "get_order", '{"filter": '), piece(0, arguments="{}")], ['{"filter": {}']),
+    ],
+)
+async def test_a_stray_fragment_makes_no_call_that_the_model_did_not(server, pieces, meant):
+    reply = await server.model("chat", Stream([*pieces, delta("tool_calls"), "[DONE]"])).complete(request())
+    assert [(call.name, call.arguments) for call in reply.message.calls] == [("get_order", each) for each in meant]
+
+
+@pytest.mark.parametrize(
+    "reasoning",
+    [
+        "<|channel|>analysis<|message|>Look.<|end|><|start|>assistant<|channel|>final<|message|>",
+        "<|channel>thought\nLook.<channel|>",
+    ],
+)
+async def test_reasoning_in_a_channel_is_never_shown(server, reasoning):
+    shown = []
+    events = [*(delta(content=letter) for letter in reasoning + ANSWER), delta("stop")]
+    reply = await server.model("chat", Stream(events)).complete(request(on_text=shown.append))
+    assert "".join(shown) == reply.message.text == ANSWER
+
+
+@pytest.mark.parametrize("count", [-1, "n/a", [3]])
+@pytest.mark.parametrize(("prefix", "path"), [("openai", "responses"), ("anthropic", "messages")])
+async def test_usage_that_is_no_count_neither_refunds_nor_loses_the_reply(server, prefix, path, count):
+    body = DONE.render(path, False) | {"usage": {"input_tokens": 9, "output_tokens": count}}
+    reply = await server.model(prefix, Http(body)).complete(request())
+    assert (reply.message.text, reply.tokens) == (ANSWER, None)
+
+
+async def test_a_refusal_that_only_the_deltas_of_a_response_hold(server):
+    events = [
+        {"type": "response.output_text.delta", "delta": "First, take the"},
+        {"type": "response.refusal.delta", "delta": "No."},
+        {"type": "response.completed", "response": {"output": []}},
+    ]
+    assert (await server.model("openai", Stream(events)).complete(request())).stop == "refused"

@@ -13,7 +13,18 @@ from edgewise.models.replies import clear_json, is_object
 from edgewise.models.wire import schemas
 from edgewise.models.wire.endings import leaks_call, stop_of
 from edgewise.models.wire.failures import Reported
-from edgewise.models.wire.format import Format, Json, Reader, arrange, as_text, decode, is_image, sendable, with_schema
+from edgewise.models.wire.format import (
+    Format,
+    Json,
+    Reader,
+    arrange,
+    as_text,
+    counted,
+    decode,
+    is_image,
+    sendable,
+    with_schema,
+)
 from edgewise.models.wire.text import mend
 from edgewise.types import defaults
 from edgewise.types.errors import Rejected, ReplyLost
@@ -157,11 +168,11 @@ class AnthropicReader(Reader):
 
     def _tokens(self) -> Tokens | None:
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-        fresh, output, cached, written = (int(self._usage.get(name) or 0) for name in names)
-        if not self._counted or not fresh + cached + written:
-            return None
         thinking = (self._usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
-        return Tokens(fresh + cached + written, output, cached, written, int(thinking))
+        said = counted(*[self._usage.get(name) or 0 for name in names], thinking)
+        if not (self._counted and said and (input := said.input + said.cached + said.cache_write)):
+            return None
+        return Tokens(input, said.output, said.cached, said.cache_write, said.reasoning)
 
 
 class Anthropic(Format):

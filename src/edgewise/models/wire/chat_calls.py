@@ -9,6 +9,8 @@ from edgewise.models.wire.format import Json, as_text
 from edgewise.models.wire.text import mend
 from edgewise.types.messages import ToolCall, ToolSpec
 
+_NOTHING = ("{}", "null")  # what servers write in place of arguments that they do not have
+
 
 class Function(Struct, gc=False):
     name: str | None = None
@@ -40,11 +42,17 @@ class _Draft(Struct):
         joined = mend("".join(self.pieces))
         if len(self.pieces) < 2 or is_object(joined):
             return joined
-        # Some servers open with "{}", some close by sending it all again, and some send all so far each time.
-        *earlier, last = self.pieces[1:] if self.pieces[0] == "{}" else self.pieces
+        # Some servers open or close with "{}", some close by sending it all again, and some send all so far each time.
+        pieces = self.pieces[1:] if self.pieces[0] in _NOTHING else self.pieces
+        *earlier, last = pieces
+        if last in _NOTHING and is_object(before := mend("".join(earlier))):
+            return before
         if "".join(earlier) == last or all(map(last.startswith, earlier)):
             return mend(last)
-        return joined[2:] if self.pieces[0] == "{}" else joined
+        return mend("".join(pieces))
+
+    def is_bare(self) -> bool:
+        return all(piece in _NOTHING for piece in self.pieces)
 
     def is_repeat(self) -> bool:
         return self.follows is not None and self.arguments() in ("", self.follows.arguments())
@@ -77,9 +85,18 @@ class Calls:
                 draft.opaque[key] = value
 
     def whole(self, provider: str) -> list[ToolCall]:
+        drafts = self._drafts
+        if len(drafts) > 1 and self._by_id:  # a call's heading, streamed apart from it, would run with the defaults
+            filled = {(draft.id, draft.name): draft for draft in drafts if draft.id and not draft.is_bare()}
+            drafts = []
+            for draft in self._drafts:
+                if draft.is_bare() and (call := filled.get((draft.id, draft.name))):
+                    call.opaque = draft.opaque | call.opaque
+                else:
+                    drafts.append(draft)
         return [
             ToolCall(draft.id, draft.name, draft.arguments(), {provider: draft.opaque} if draft.opaque else None)
-            for draft in self._drafts
+            for draft in drafts
             if draft.follows is None or not draft.is_repeat()
         ]
 
@@ -94,7 +111,7 @@ class Calls:
         at_index = self._by_index.get(index)
         draft = (self._by_id.get(id) if id and not (at_index and at_index.id == id) else None) or at_index
         if not name:
-            return draft or (None if id and not piece else self._drafts[-1])
+            return draft or (None if id and not piece else self._unplaced(id, piece))
         if draft is None or not draft.name:
             return draft
         opens = piece.lstrip()[:1] in ("", "{")
@@ -107,3 +124,10 @@ class Calls:
         if opens and draft.pieces != ["{}"] and draft.is_whole():
             self._drafts.append(draft := _Draft(id, name, follows=draft))
         return draft
+
+    def _unplaced(self, id: str, piece: str) -> _Draft:
+        """Arguments under a new index go on with the last call, unless it is whole and they begin another."""
+        last = self._drafts[-1]
+        if piece.lstrip()[:1] == "{" and piece not in _NOTHING and not last.is_bare() and last.is_whole():
+            self._drafts.append(_Draft(id, follows=last))
+        return self._drafts[-1]

@@ -207,6 +207,15 @@ def as_text(arguments: Any) -> str:
     return json.dumps(arguments, ensure_ascii=False)
 
 
+def counted(*counts: Any) -> Tokens | None:
+    """None unless each is a count, so that the call is charged at its reservation. Some servers send -1."""
+    try:
+        numbers = [*map(int, counts)]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return Tokens(*numbers) if min(numbers) >= 0 else None
+
+
 def decode(decoder: Decoder[T], data: bytes, tidy: Callable[[Json], None] | None = None) -> T:
     """`tidy` may put right, in place, an object that did not fit."""
     try:

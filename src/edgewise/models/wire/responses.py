@@ -16,6 +16,7 @@ from edgewise.models.wire.format import (
     Reader,
     arrange,
     as_text,
+    counted,
     decode,
     is_image,
     media_url,
@@ -52,6 +53,7 @@ class ResponsesReader(Reader):
         self._items: list[Json] = []
         self._opened = 0  # items that a stream has begun
         self._streamed: list[str] = []
+        self._refusal: list[str] = []  # as streamed
         self._arguments: dict[Any, list[str]] = {}  # as streamed, by item
 
     def body(self, data: bytes) -> None:
@@ -64,6 +66,8 @@ class ResponsesReader(Reader):
             self.text.add(piece)
         elif event.type == "response.function_call_arguments.delta":
             self._arguments.setdefault(event.item_id, []).append(event.delta or "")
+        elif event.type == "response.refusal.delta":
+            self._refusal.append(event.delta or " ")
         elif event.type == "response.output_item.added":
             self._opened += 1
         elif event.type == "response.output_item.done" and event.item:
@@ -108,7 +112,7 @@ class ResponsesReader(Reader):
                 layout.append({"chars": len(text), **{key: item[key] for key in ("id", "phase") if item.get(key)}})
             elif kind != "reasoning" or item.get("encrypted_content") or item.get("content"):
                 layout.append(item)  # reasoning with neither refers to a stored item, and nothing was stored
-        text = self._text(texts, layout, answer=not calls)
+        text, refusals = self._text(texts, layout, answer=not calls), refusals or self._refusal
         plain = all(block.keys() <= {"chars", "call", "id"} for block in layout)
         message = Message("assistant", "".join(refusals) or text, calls=tuple(calls))
         message.opaque = None if plain else {self.key: layout}
@@ -151,7 +155,7 @@ def _tokens(usage: Json | None) -> Tokens | None:
     details = usage.get("input_tokens_details") or {}
     reasoning = (usage.get("output_tokens_details") or {}).get("reasoning_tokens") or 0
     cached, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-    return Tokens(int(usage["input_tokens"]), int(usage["output_tokens"]), int(cached), int(written), int(reasoning))
+    return counted(usage["input_tokens"], usage["output_tokens"], cached, written, reasoning)
 
 
 class Responses(Format):

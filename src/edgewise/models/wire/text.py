@@ -8,6 +8,7 @@ from edgewise.models.wire.endings import CALL_MARKS, leaks_call
 
 _TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
 _TAGS |= {"<seed:think>": "</seed:think>", "◁think▷": "◁/think▷"}
+_TAGS |= {"<|channel|>analysis": "<|channel|>final<|message|>", "<|channel>thought": "<channel|>"}  # gpt-oss, Gemma
 _UNASKED = _TAGS | {"<reasoning>": "</reasoning>"}  # Bedrock's tag, but also one that prompts ask for
 # Where a chat template opens the tag, only its end is in the reply. After a space or a quote, it is being spoken of.
 _UNOPENED = re.compile(r"""(?<![ `'"(])</think>\s*""")
@@ -64,7 +65,7 @@ class Text:
             start = at
             while at < len(text) and text[at].isspace():
                 at += 1
-            head = text[at : at + 16]
+            head = text[at : at + 24]
             if not head:
                 self._held = text[max(start, at - 256) :]  # a flood of blanks is not kept
                 return ""
