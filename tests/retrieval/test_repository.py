@@ -33,6 +33,11 @@ def test_ignore_rules_agree_with_git(tmp_path):
         assert listed(folder) == sorted(subprocess.check_output(command, cwd=folder, text=True).split())
 
 
+def test_ignore_rules_hold_as_powershell_saves_them(tmp_path):
+    write(tmp_path, {".gitignore": "private/\r\n".encode("utf-16"), "private/a.txt": "x"})
+    assert listed(tmp_path) == [".gitignore"]
+
+
 def test_a_folder_that_its_parent_ignores_can_be_named_directly(tmp_path):
     write(tmp_path, {".git/HEAD": "", ".gitignore": "scratch/\n", "scratch/lib/a.py": "x"})
     assert listed(tmp_path / "scratch" / "lib") == ["a.py"]
@@ -41,7 +46,9 @@ def test_a_folder_that_its_parent_ignores_can_be_named_directly(tmp_path):
 @pytest.mark.parametrize(
     "name",
     """.env .env.local .ENV prod.env .envrc deploy/server.pem tls.key id_ed25519 .npmrc .netrc .aws/config credentials
-    credentials.json client_secret_1.json secrets.yaml app.secrets.toml prod.tfvars terraform.tfstate""".split(),  # noqa: SIM905
+    credentials.json client_secret_1.json secrets.yaml app.secrets.toml prod.tfvars terraform.tfstate
+    .env~ .env2 env.local .envs/.production/.postgres credentials.json.bak tls.key.old secrets.yaml~ secrets/db.txt
+    deploy/secrets/db .docker/config.json .terraformrc""".split(),  # noqa: SIM905
 )
 def test_secret_files_are_neither_listed_nor_read(tmp_path, name):
     write(tmp_path, {name: "hunter2"})
@@ -61,6 +68,13 @@ def test_code_about_secrets_is_kept(tmp_path):
         ("a.py", "KEY = 'AKIA" + "Q7" * 8 + "'", "Q7Q7"),
         ("a.md", "export TOKEN=ghp_" + "a1" * 18, "a1a1"),
         ("a.py", 'db_password = "correct-horse-9"', "horse"),
+        ("a.py", 'password: str | None = "correct-horse-9"', "horse"),
+        ("a.py", 'os.environ["DB_PASSWORD"] = "correct-horse-9"', "horse"),
+        ("a.py", 'SECRET_KEY = b"correct-horse-9"', "horse"),
+        ("a.go", 'password := "correct-horse-9"', "horse"),
+        ("a.php", "['password' => 'correct-horse-9']", "horse"),
+        ("Dockerfile.prod", "ENV DB_PASSWORD=hunter", "hunter"),
+        ("app.yml", "secret_key_base: hunter", "hunter"),
         ("a.py", 'URL = "postgres://app:hunter2@db/app"', "hunter2"),
         ("compose.yml", "env:\n  POSTGRES_PASSWORD: hunter\n  PORT: 1", "hunter"),
         ("deploy.sh", "export DB_PASSWORD=hunter", "hunter"),

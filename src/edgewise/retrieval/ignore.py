@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
+from edgewise.retrieval.encoding import text_of
+
 
 @dataclass(frozen=True)
 class _Rule:
@@ -39,8 +41,7 @@ class IgnoreRules:
         """These rules, overridden by those in `file` if there is one. Like git, this follows no link."""
         if not file.is_file() or file.is_symlink():
             return self
-        text = file.read_text(encoding="utf-8-sig", errors="replace")
-        return IgnoreRules(((list(_parse(text)), ""), *self.layers))
+        return IgnoreRules(((list(_parse(text_of(file.read_bytes()))), ""), *self.layers))
 
     def inside(self, folder: str) -> "IgnoreRules":
         return IgnoreRules(tuple((rules, f"{prefix}{folder}/") for rules, prefix in self.layers))

@@ -1,12 +1,12 @@
 """The one place that decides which files of a repository may be read, and reads them."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from edgewise.retrieval import secrets
+from edgewise.retrieval.encoding import UTF16, text_of
 from edgewise.retrieval.ignore import IgnoreRules
 from edgewise.types.errors import UsageError
 
@@ -19,7 +19,6 @@ _TOOL_FOLDERS = frozenset(
 )
 _GENERATED = re.compile(r".*(\.(lock|map|svg|snap|pdf|min\.js|min\.css)|-lock\.(json|yaml))|go\.sum|\.git")
 _MINIFIABLE = (".js", ".mjs", ".cjs", ".css", ".json", ".html")
-_UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class Skipped(UsageError):
@@ -104,7 +103,7 @@ class Repository:
         try:
             with open(os.path.join(self.root, path), "rb") as file:
                 data = file.read(8000)
-                if b"\0" in data and not data.startswith(_UTF16):
+                if b"\0" in data and not data.startswith(UTF16):
                     raise _skip(path, "binary")
                 return data + file.read()
         except OSError as error:
@@ -112,8 +111,7 @@ class Repository:
 
     @staticmethod
     def decode(path: str, data: bytes) -> str:
-        text = data.decode("utf-16" if data.startswith(_UTF16) else "utf-8-sig", errors="replace")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = text_of(data)
         if "\0" in text or text.count("\ufffd") > len(text) / 5:
             raise _skip(path, "binary")
         if path.endswith(_MINIFIABLE) and len(text) > 5000 + 500 * text.count("\n"):
@@ -123,12 +121,13 @@ class Repository:
     def _entries(
         self, folder: str, rules: IgnoreRules, only: str | None = None
     ) -> Iterator[tuple[os.DirEntry[str], str | None]]:
-        with os.scandir(self.root / folder) as entries:
+        with os.scandir(place := self.root / folder) as entries:
+            parent = place.name.lower()
             for entry in entries:
                 if only in (None, entry.name):
-                    yield entry, self._objection(entry, rules)
+                    yield entry, self._objection(entry, parent, rules)
 
-    def _objection(self, entry: os.DirEntry[str], rules: IgnoreRules) -> str | None:
+    def _objection(self, entry: os.DirEntry[str], parent: str, rules: IgnoreRules) -> str | None:
         name = entry.name
         # A link that stays inside points at a file that is listed under its own name, or is left out for a reason.
         if entry.is_symlink() or (os.name == "nt" and Path(entry).resolve() != Path(entry)):
@@ -141,7 +140,7 @@ class Repository:
             if name in _TOOL_FOLDERS or os.path.exists(os.path.join(entry, "pyvenv.cfg")):
                 return "generated"
             return "ignored" if rules.ignores(name, folder=True) else None
-        if secrets.holds_secrets(name):
+        if secrets.holds_secrets(name, parent):
             return "secret"
         if rules.ignores(name, folder=False):
             return "ignored"

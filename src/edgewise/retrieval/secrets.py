@@ -8,16 +8,20 @@ _DATA = r"(?:json|ya?ml|toml|ini|cfg|conf|txt|xml|csv|properties)"
 _SOURCE = r"(?:py|[cm]?[jt]sx?|go|rs|rb|java|md)"
 _SECRET_FILE = re.compile(
     rf"""
-    \.env(?:rc)?(?:[._-].*)? | .*\.env | .*\.env\.(?!(?:.*\.)?{_SOURCE}$).* | \.flaskenv | \.dev\.vars
+    \.env(?:rc)?(?:[^a-z].*)? | env\.(?:local|dev|prod|production|staging) | .*\.env
+    | .*\.env\.(?!(?:.*\.)?{_SOURCE}$).* | \.flaskenv | \.dev\.vars
     | .*\.(?:pem|key|p8|p12|pfx|ppk|jks|keystore|keytab|kdbx|gpg|ovpn|secrets?|tfvars|tfvars\.json|tfstate|tfstate\..*)
     | id_(?:rsa|dsa|ecdsa|ed25519)(?:[._-].*)?
-    | [._]netrc | \.(?:npmrc|pypirc|pgpass|htpasswd|git-credentials|dockercfg|s3cfg|boto|vault-token)
+    | [._]netrc | \.(?:npmrc|pypirc|pgpass|htpasswd|git-credentials|dockercfg|s3cfg|boto|vault-token|terraformrc)
     | \.my\.cnf | \.\w+_history | kubeconfig(?:\.{_DATA})?
     | (?:.*[._-])?(?:secrets?|credentials?|passwords?|service[_-]?account)(?:(?:[._-].*)?\.{_DATA})?
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-SECRET_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".secrets"})
+_BACKUP = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save))$", re.IGNORECASE)
+_PLAIN_DATA = re.compile(rf"[^.]*|.*\.{_DATA}", re.IGNORECASE)
+SECRET_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".secrets", ".env", ".envs"})
+_SHARED_FOLDERS = frozenset({"secrets", "credentials"})  # They may hold code, which is kept.
 
 _PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^-]|-(?!----)){40,12000}+-----END [A-Z ]{0,40}-----"
@@ -31,16 +35,23 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,100}:)[^\s/@$<{]{1,200}(?=@)")
-_LABEL = r"""(?:password|passwd|secret|token|(?:api|access|secret|private)[_-]?key)["']?[ \t]{0,40}[:=][ \t]{0,40}"""
+_NAME = r"(?:password|passwd|secret|token|(?:api|access|secret|private)[_-]?key(?:_base)?)"
+_LABEL = rf"""{_NAME}["']?[ \t]{{0,40}}[:=][ \t]{{0,40}}"""
+_BOUND = rf"""{_NAME}["']?\]?[ \t]{{0,40}}(?::[\w |\[\]]{{1,40}}=|:=|=>|[:=])[ \t]{{0,40}}"""  # with any type between
 # In settings any literal counts. In code only a quoted one with a digit does, or `token = "identifier"` would go.
 _SETTING = re.compile(rf"""({_LABEL})(?:"[^"$\n][^"\n]*"|'[^'$\n][^'\n]*'|[^\s"'$<{{\[|>][^\n]*)""", re.IGNORECASE)
-_LITERAL = re.compile(rf"""({_LABEL}["'])(?=[^\s"']{{0,200}}\d)[^\s"']{{8,200}}(?=["'])""", re.IGNORECASE)
-_SETTINGS_FILE = re.compile(r"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|properties|sh|bash)|dockerfile)$", re.IGNORECASE)
+_LITERAL = re.compile(rf"""({_BOUND}[br]?["'])(?=[^\s"']{{0,200}}\d)[^\s"']{{8,200}}(?=["'])""", re.IGNORECASE)
+_SETTINGS_FILE = re.compile(
+    rf"(?:\.(?:json|ya?ml|toml|ini|cfg|conf|properties|sh|bash)|dockerfile(?:\.(?!{_SOURCE}$)[\w-]+)?)$", re.IGNORECASE
+)
 
 
-def holds_secrets(name: str) -> bool:
-    """Whether files of this name exist to hold credentials."""
-    return _SECRET_FILE.fullmatch(name) is not None
+def holds_secrets(name: str, folder: str) -> bool:
+    """Whether files of this name, in a folder of this name, exist to hold credentials."""
+    name = _BACKUP.sub("", name)
+    if folder in _SHARED_FOLDERS:
+        return bool(_PLAIN_DATA.fullmatch(name) or _SECRET_FILE.fullmatch(name))
+    return _SECRET_FILE.fullmatch(name) is not None or (folder, name) == (".docker", "config.json")
 
 
 def redact(path: str, text: str) -> str:
