@@ -73,6 +73,17 @@ class Shape:
         schema: dict[str, Any] = tidy(self._adapter.json_schema())
         return schema
 
+    def dumped_schema(self) -> dict[str, Any]:
+        """The schema of what `dump` writes, where `schema` is of what `parse` reads."""
+        from pydantic.json_schema import GenerateJsonSchema
+        from pydantic_core import PydanticOmit
+
+        class Stored(GenerateJsonSchema):
+            def computed_field_schema(self, schema: Any) -> Any:
+                raise PydanticOmit
+
+        return dict(tidy(self._adapter.json_schema(mode="serialization", schema_generator=Stored)))
+
     def check(self, value: Any) -> Any:
         try:
             return self.validate(value)
