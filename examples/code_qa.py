@@ -8,7 +8,6 @@ Needs the `retrieval` extra. See docs/retrieval.md.
 """
 
 import os
-import sys
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +18,7 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
 import edgewise as ew
 from edgewise.retrieval import Hit, Index, Repository, Results
+from edgewise.runtime.serving import is_serving
 
 MIN_CONFIDENCE = 0.75
 WHOLE_HITS, GLIMPSE_CHARS = 3, 400  # The model sees the best hits whole, and the closest lines of the others.
@@ -35,7 +35,7 @@ SUMMARIZE = "Answer in one paragraph, from the repository's README and file list
 def permitted(repo: str) -> str:
     """Resolve `repo`, and hold it under CODE_QA_ROOT. A process that serves flows reads nothing without that."""
     root = os.environ.get("CODE_QA_ROOT")
-    if not root and "edgewise.server" in sys.modules:
+    if not root and is_serving():
         raise ValueError("no repository is on offer until the server's operator sets CODE_QA_ROOT")
     base = Path(os.path.realpath(os.path.expanduser(root or ".")))
     path = Path(os.path.realpath(base / repo))

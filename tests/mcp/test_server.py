@@ -5,12 +5,13 @@ import json
 import signal
 import sys
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import httpx2
 import mcp as official
 import pytest
 from mcp.client.streamable_http import streamable_http_client
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field, field_serializer
 
 import edgewise as ew
 from edgewise import mcp
@@ -206,3 +207,46 @@ def test_wrong_use_is_named(tmp_path):
         mcp.Server([charges, charges])
     with pytest.raises(ew.UsageError, match="no tokens"):
         mcp.Server([charges]).app(tokens={})
+
+
+async def test_a_result_fits_the_schema_that_was_listed_for_it():
+    class Receipt(BaseModel):
+        at: datetime
+
+        @field_serializer("at")
+        def as_seconds(self, at: datetime) -> int:
+            return int(at.timestamp())
+
+        @computed_field
+        def year(self) -> int:
+            return self.at.year
+
+    def pay() -> Receipt:
+        return Receipt(at=datetime.fromtimestamp(60, UTC))
+
+    async with serving(pay) as client:
+        assert (await client.call_tool("pay", {})).structured_content == {"at": 60}
+
+
+async def test_a_flow_that_exits_leaves_the_server_up():
+    @ew.flow
+    async def leave() -> None:
+        sys.exit(3)
+
+    async with serving(leave, charges) as client:
+        with pytest.raises(official.MCPError, match=r"sys\.exit"):
+            await client.call_tool("leave", {})
+        assert not (await client.call_tool("charges", {"order": "A1"})).is_error
+
+
+async def test_a_file_serves_only_its_all_and_prints_nothing_to_the_client(tmp_path):
+    flows = "".join(f"@ew.flow\nasync def {name}() -> None:\n    print('stray')\n" for name in ("shown", "kept"))
+    (tmp_path / "app.py").write_text(f"import edgewise as ew\n__all__ = ['shown']\n{flows}")
+    command = official.StdioServerParameters(
+        command=sys.executable, args=["-m", "edgewise", "mcp", "app.py"], cwd=tmp_path
+    )
+    with open(tmp_path / "stderr", "w") as stderr:
+        async with official.Client(official.stdio_client(command, stderr)) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["shown"]
+            await client.call_tool("shown", {})
+    assert "stray" in (tmp_path / "stderr").read_text()

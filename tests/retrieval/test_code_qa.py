@@ -2,15 +2,15 @@
 
 import importlib
 import os
-import sys
 from pathlib import Path
 
 import pytest
 
 import edgewise as ew
-import edgewise.server
+from edgewise import mcp
 from edgewise.check import check
 from edgewise.retrieval import Index
+from edgewise.runtime import serving
 from edgewise.testing import FunctionModel, ScriptedModel, call
 from tests.retrieval.support import CIRCULAR, HashEmbedder, write
 from tests.server.support import reaches, serve
@@ -25,7 +25,7 @@ QUESTION = "How is a login password checked against its hash?"
 def qa(monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.delenv("CODE_QA_ROOT", raising=False)
-    monkeypatch.delitem(sys.modules, "edgewise.server", raising=False)
+    monkeypatch.setattr(serving, "_serving", False)
     return importlib.import_module("code_qa")
 
 
@@ -120,7 +120,6 @@ async def test_a_bad_request_names_its_field_before_any_call(qa, shop, monkeypat
 
 async def test_when_served_it_gives_400_202_and_200(qa, shop, serve, monkeypatch, confidence):
     confidence(0.9)
-    monkeypatch.setitem(sys.modules, "edgewise.server", edgewise.server)
     http = await serve(qa, model=ScriptedModel(["unknown", "code_analysis", finding()]))
 
     async def post(repo, question=QUESTION, flow="answer"):
@@ -140,6 +139,23 @@ async def test_when_served_it_gives_400_202_and_200(qa, shop, serve, monkeypatch
 
     answered = await post("shop")
     assert (answered.status_code, answered.json()["output"]["citations"]) == (200, finding()["citations"])
+
+
+async def test_over_mcp_it_reads_only_under_the_root_even_through_another_flow(qa, shop, monkeypatch, confidence):
+    @ew.flow
+    async def outer(repo: str, question: str) -> list[qa.Location]:
+        return await qa.search(repo, question)
+
+    confidence(0.9)
+    assert await outer(str(shop), QUESTION)
+    token = "t" * 16
+    server = mcp.Server([qa.search, outer])
+    async with server.listening(tokens={token: "ana"}) as url, mcp.Client(url, token=token) as client:
+        for name in ("search", "outer"):
+            with pytest.raises(ew.ToolFailed, match="CODE_QA_ROOT" if name == "search" else "did not finish"):
+                await client.tool(name)(repo=str(shop), question=QUESTION)
+        monkeypatch.setenv("CODE_QA_ROOT", str(shop.parent))
+        assert await client.tool("search")(repo="shop", question=QUESTION)
 
 
 @pytest.mark.real_model

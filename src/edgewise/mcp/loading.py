@@ -35,7 +35,8 @@ def _targets(spec: str) -> list[Any]:
         return [found[name]]
     if name:
         raise UsageError(f"{where} has no flow, agent or tool called {name}. It has: {', '.join(found) or 'none'}.")
-    own = [each for key, each in found.items() if not key.startswith("_") and _is_from(each, module.__name__)]
+    public = getattr(module, "__all__", [key for key in found if not key.startswith("_")])
+    own = [each for key, each in found.items() if key in public and _is_from(each, module.__name__)]
     # Only the outermost kind: a caller who reached a flow's agent or tools directly would get round its checks.
     for kind in ("flow", "agent", "tool"):
         if chosen := list(servers.values()) or [each for each in own if each.kind == kind]:

@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import hashlib
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, redirect_stdout
 from typing import Any
 
 from mcp import types
@@ -25,6 +26,7 @@ from edgewise.runtime.branch import Branch
 from edgewise.runtime.function import Function
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
+from edgewise.runtime.serving import begin_serving
 from edgewise.runtime.tool import Tool, ToolSource, as_tool
 from edgewise.types import errors
 
@@ -57,7 +59,8 @@ class Server:
         """Serve the process that started this one, until it closes stdin."""
         protocol = self.protocol(principal=principal)
         async with stdio_server() as (read, write):
-            await protocol.run(read, write, protocol.create_initialization_options())
+            with redirect_stdout(sys.stderr):  # else a print is buffered, and reaches the client at exit
+                await protocol.run(read, write, protocol.create_initialization_options())
 
     async def serve_http(self, *, tokens: http.Tokens, host: str = "127.0.0.1", port: int = 8000) -> None:
         """Serve streamable HTTP at /mcp until cancelled."""
@@ -76,6 +79,7 @@ class Server:
 
     def protocol(self, *, principal: Any = None) -> Protocol[Any]:
         """The SDK's own server object, for any other transport."""
+        begin_serving()
 
         async def list_tools(ctx: ServerRequestContext[Any], params: Any) -> types.ListToolsResult:
             return types.ListToolsResult(tools=[offer.spec for offer in (await self._offered()).values()])
@@ -135,9 +139,12 @@ class Server:
 
         async def drive() -> Run[Any]:
             while True:
-                with suppress(errors.RunBusy):  # the same call is still being served
+                try:
                     return await driver.start(target, given, roots.append)
-                await asyncio.sleep(BUSY_POLL)
+                except errors.RunBusy:  # the same call is still being served
+                    await asyncio.sleep(BUSY_POLL)
+                except SystemExit:  # it would stop the server, and every other caller's run
+                    raise MCPError(types.INTERNAL_ERROR, f"{target.name} called sys.exit(). It is paused.") from None
 
         task = asyncio.create_task(drive(), context=contextvars.Context())
         self._running.add(task)
@@ -157,7 +164,7 @@ class Offer:
         self.target = target
         self.tool = tool = target if isinstance(target, Tool) else Delegate(target)
         effect = target.effect if isinstance(target, Tool) else "write"
-        schema = dict(tool.result.schema)
+        schema = tool.result.dumped_schema()
         self._wrap = bool(schema) and (schema.get("type") != "object" or is_wrapper(schema))
         if self._wrap:
             shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}

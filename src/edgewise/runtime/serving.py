@@ -1,4 +1,4 @@
-"""What the HTTP server and the MCP server share: bearer tokens, and a socket to listen on."""
+"""What the HTTP server and the MCP server share: bearer tokens, a socket, and the fact that they serve."""
 
 import hashlib
 import json
@@ -16,6 +16,21 @@ from edgewise.types.errors import UsageError
 
 T = TypeVar("T")
 SHORTEST_TOKEN = 16
+
+_serving = False
+
+
+def begin_serving() -> None:
+    global _serving
+    _serving = True
+
+
+def is_serving() -> bool:
+    """Whether this process has made a server for flows, HTTP or MCP, so that arguments may be a stranger's.
+
+    It holds for the whole process, because a caller's words also reach nested flows, tools and resumed runs.
+    """
+    return _serving
 
 
 class _Account(msgspec.Struct, forbid_unknown_fields=True):

@@ -10,6 +10,7 @@ from edgewise.journal.records import Entry, Started
 from edgewise.models.model import Model
 from edgewise.runtime.flow import Flow
 from edgewise.runtime.run import Run
+from edgewise.runtime.serving import begin_serving
 from edgewise.types.errors import RunConflict, UsageError
 
 AnyFlow = Flow[..., Any]
@@ -34,6 +35,7 @@ class Catalog:
     """The served flows by name. Each carries that name, so that its runs find it again after a restart."""
 
     def __init__(self, flows: Flows, model: Model | str | None) -> None:
+        begin_serving()
         self.flows: dict[str, AnyFlow] = {}
         self._served: dict[AnyFlow, AnyFlow] = {}
         given: Any = flows_in(flows) if isinstance(flows, ModuleType) else flows
