@@ -43,6 +43,7 @@ def at_most(tool: Named, n: int) -> Rule:
 def must_call(tool: Named, when: Callable[[Any], bool] | None = None) -> Rule:
     """The agent may answer only once it has called `tool`. `when`, given the draft answer, says if that applies."""
     name = _name(tool)
+    _refuse_async(when)
 
     def test(answer: Any, seen: Evidence) -> str | None:
         if _succeeded(seen.own, name) or (when and not when(answer)):
@@ -128,12 +129,18 @@ def require(predicate: Callable[..., bool], feedback: str, *, before: Named | No
 
     It is given the run's tool calls so far. If it takes a second parameter, that is the arguments or the answer.
     """
+    _refuse_async(predicate)
     wanted = [p for p in inspect.signature(predicate).parameters.values() if p.default is p.empty]
 
     def test(subject: Any, seen: Evidence) -> str | None:
         return None if predicate(*(seen.calls, subject)[: max(1, len(wanted))]) else feedback
 
     return Rule(f"require({feedback!r})", None if before is None else _name(before), test)
+
+
+def _refuse_async(predicate: Callable[..., Any] | None) -> None:
+    if inspect.iscoroutinefunction(predicate):
+        raise UsageError(f"A rule cannot await, and {predicate!r} is async. Use a plain def, or check= or allow=.")
 
 
 def _name(tool: Named) -> str:

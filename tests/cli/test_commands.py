@@ -77,3 +77,13 @@ def test_bad_input_gets_its_cause_and_no_traceback(args, status, said, monkeypat
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     done = edgewise(*args)
     assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (status, True, False), done.stderr
+
+
+def test_a_run_whose_code_is_gone_does_not_hold_up_other_expiries():
+    source = "import edgewise as ew\n@ew.flow\nasync def f():\n    return await ew.review(1, expires=0, default='')\n"
+    for name in ("kept", "gone"):
+        Path(f"{name}.py").write_text(source)
+        assert edgewise("run", f"{name}.py:f", "--id", name).returncode == 3
+    Path("gone.py").unlink()
+    status, swept = document("resume", "--expired")
+    assert (status, {run["id"]: run["status"] for run in swept["runs"]}) == (1, {"gone": "waiting", "kept": "done"})

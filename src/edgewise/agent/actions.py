@@ -46,7 +46,9 @@ class Action:
 
     def _same(self, step: Recorded) -> bool:
         # What a recorded reply asked for and got stands, even if the tool has changed since.
-        return bool(step.outcome and step.origin == self.origin) or bool(self.caller and self.caller.same(step))
+        if step.origin == self.origin and (step.outcome or (self.caller and self.caller.adopt(step))):
+            return True
+        return bool(self.caller and self.caller.same(step))
 
 
 class Actions:
@@ -56,6 +58,7 @@ class Actions:
         self.hint = ""  # for any error that follows a repeated write
         self._last_write: tuple[str, Any, str] | None = None  # its name, arguments and result
         self._denied: list[tuple[str, Any]] = []
+        self._in_doubt: dict[tuple[str, bytes], str] = {}  # idempotent writes that may have happened, and their keys
 
     async def perform(self, replied: r.Replied, room: int, closed: bool) -> list[Message]:
         """Each call's result, of at most `room` characters. Reads that stand together run at once.
@@ -110,25 +113,34 @@ class Actions:
             self._note_refusal(action, refused)
             return Message("tool", refused.text, call_id=action.call.id, failed=refused.cause != "repeat")
         name, args = (action.caller.tool.name, action.caller.args) if action.caller else (action.call.name, b"null")
+        if self._in_doubt and (first := self._in_doubt.get((name, args))):
+            branch.run.keyed_as[action.key] = first
+        before = len(branch.uses)
         try:
             if step and isinstance(outcome, r.Returned | r.Failed):
                 if action.caller and action.caller.tool.undo:
                     branch.run.undoers[action.key] = action.caller.tool, branch.scope
+                elif action.caller and isinstance(action.caller.tool, Delegate):
+                    branch.run.skipped[action.key] = action.caller
                 data = replay_use(branch, step, outcome)
             else:
                 assert action.caller
                 data = await action.caller.run()
         except ToolFailed as error:
+            text, tool = await self._present(action.key, str(error), room), action.caller and action.caller.tool
             if isinstance(error, Denied):
                 self._denied.append((name, json.decode(args)))
+            elif isinstance(tool, Delegate) and any(use.wrote for use in branch.uses[before:]):
+                self._last_write = name, json.decode(args), text
+            elif tool and tool.effect == "idempotent" and error.reason in ("exception", "timeout"):
+                self._in_doubt.setdefault((name, args), action.key)
             self.progress.last = str(error)
-            return Message(
-                "tool", await self._present(action.key, str(error), room), call_id=action.call.id, failed=True
-            )
+            return Message("tool", text, call_id=action.call.id, failed=True)
         text = await self._present(action.key, show(data), room)
         wrote = branch.uses[-1].wrote or bool(action.caller and isinstance(action.caller.tool, Delegate))
         if wrote:
             self._last_write = name, json.decode(args), text
+            self._in_doubt.pop((name, args), None)
         self.progress.observe(name, args, data, wrote)
         return Message("tool", text, call_id=action.call.id)
 

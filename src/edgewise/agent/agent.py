@@ -13,7 +13,7 @@ from edgewise.agent.guards import Guard, guard_messages
 from edgewise.agent.loop import Loop
 from edgewise.agent.output import Output
 from edgewise.agent.prefetcher import checked
-from edgewise.agent.prompt import to_history, to_message
+from edgewise.agent.prompt import as_recorded, to_history, to_message
 from edgewise.agent.rule import Rule
 from edgewise.agent.toolbox import Toolbox
 from edgewise.journal import records as r
@@ -21,7 +21,7 @@ from edgewise.journal.transcript import Opening
 from edgewise.models.model import Model
 from edgewise.models.provider import Setup
 from edgewise.prefetch import Prefetch
-from edgewise.runtime.branch import Branch
+from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import resolved
 from edgewise.runtime.limits import NO_LIMITS, Limits, to_seconds
 from edgewise.runtime.run import Run
@@ -110,6 +110,8 @@ class Agent(Runnable[..., T], Generic[T]):
 
     async def prepare(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Opening:
         opening = _opening(*args, **kwargs)
+        if (branch := CURRENT.get()) and (seen := branch.run.history.prompts) and (old := seen.get(branch.peek())):
+            opening.prompt = (as_recorded(args[0] if args else kwargs["prompt"], opening.prompt[0], old.prompt[0]),)
         if guard := self.input_guard:  # before the run starts, so that what it masks is never stored
             opening.prompt = await guard_messages(guard, opening.prompt)
             opening.history = await guard_messages(guard, opening.history)

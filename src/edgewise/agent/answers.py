@@ -1,5 +1,6 @@
 """Decides whether a reply is the answer: whole, of the right type, past `check`, and within the rules."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, json
@@ -9,7 +10,8 @@ from edgewise.agent.referee import Referee
 from edgewise.journal import records as r
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import resolved
-from edgewise.runtime.shapes import explain
+from edgewise.runtime.failures import is_masked
+from edgewise.runtime.shapes import Shape, explain, same_json
 from edgewise.types import errors
 
 if TYPE_CHECKING:
@@ -36,6 +38,8 @@ async def judge(agent: "Agent[Any]", branch: Branch, referee: Referee, replied: 
         return referee.record(refused)
     try:
         value = agent.output.read(replied.message.text)
+        if agent.output.draws:
+            value = _as_first_drawn(agent.output.shape, branch, replied.key, value)
         problem = await _check(agent, branch.child(key), value) if agent.check else None
     except ValueError as error:
         problem = explain(error)
@@ -51,6 +55,17 @@ async def judge(agent: "Agent[Any]", branch: Branch, referee: Referee, replied: 
     else:
         return Answer(await _guard(agent, branch, replied, value) if agent.output_guard else value)
     return referee.record(refused)
+
+
+def _as_first_drawn(shape: Shape, branch: Branch, key: str, value: Any) -> Any:
+    """An answer with the ids and times that its type's default factories gave it the first time."""
+    if drawn := branch.run.history.notes.get((key, "defaults")):
+        with suppress(ValueError):
+            first = shape.parse(drawn.data)
+            return first if same_json(first, drawn.data.encode()) else value
+    elif not is_masked(data := shape.dump(value), value):
+        branch.note(key, "defaults", "The answer's defaults are recorded, so that they replay.", data.decode())
+    return value
 
 
 async def _check(agent: "Agent[Any]", branch: Branch, value: Any) -> str | None:

@@ -14,7 +14,7 @@ from edgewise.journal.transcript import Opening, is_usable
 from edgewise.models.model import Model
 from edgewise.models.provider import Setup
 from edgewise.runtime.branch import Branch
-from edgewise.runtime.model_call import Turn, call_model, give_up
+from edgewise.runtime.model_call import Turn, call_model, give_up, recorded_call
 from edgewise.runtime.scope import BY_DEFAULT, over
 from edgewise.types import defaults, errors
 from edgewise.types.events import Text
@@ -49,7 +49,10 @@ class Loop:
         while True:
             if prefetcher:
                 await prefetcher.run()
-            self._admit_turn(number := number + 1)
+            try:
+                self._admit_turn(number := number + 1)
+            except (errors.LimitExceeded, errors.RuleBroken) as error:
+                raise await give_up(self.branch, self.input, error, []) from None
             match await self._turn():
                 case Answer(value):
                     return value
@@ -123,7 +126,10 @@ class Loop:
         """Stop the agent, or warn it. A turn that is already recorded replays whatever the limits are now."""
         branch, state, notes = self.branch, self.actions.progress, self.branch.run.history.notes
         key = branch.peek()
-        step = branch.run.history.steps.get(key)
+        step = recorded_call(branch, key, self.input) if key in branch.run.history.steps else None
+        if step:  # if the agent was stopped here, a resume has given it another try
+            self.referee.forgive()
+            state.stale = 0 if self._is_stalled() else state.stale
         is_new = not (step and step.outcome)
         if is_new:
             self._enforce(number)
@@ -136,10 +142,13 @@ class Loop:
     def _is_last(self, number: int) -> bool:
         return number > 1 and (number == self.turns or self.actions.progress.stale >= progress.STOP_AFTER)
 
+    def _is_stalled(self) -> bool:
+        return self.actions.progress.stale >= progress.STOP_AFTER + self.agent.best_effort
+
     def _enforce(self, number: int) -> None:
         branch, state, hint = self.branch, self.actions.progress, self.actions.hint
         self.referee.enforce()
-        if state.stale >= progress.STOP_AFTER + self.agent.best_effort:
+        if self._is_stalled():
             last = f" It was last told: {state.last}" if state.last else ""
             message = f"{self.agent.name} learned nothing new in {state.stale} turns, despite a warning.{last} {hint}"
             raise branch.run.with_spend(errors.Stalled(message.strip(), limit="progress", scope=branch.key))

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import DecodeError, Raw, json
 
+from edgewise.runtime.hints import draws_defaults
 from edgewise.runtime.shapes import Shape
 
 FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
@@ -14,6 +15,7 @@ FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 class Output:
     def __init__(self, shape: Shape) -> None:
         self.shape, self.is_text = shape, shape.annotation is str
+        self.draws = draws_defaults(shape.core_schema)
 
     @cached_property
     def _own(self) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """Turns what the caller passes as a prompt and a history into messages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import ValidationError, convert
 
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.shapes import same_json, shape_of
 from edgewise.types.errors import InvalidArguments
 from edgewise.types.messages import Media, Message
 
@@ -18,12 +18,32 @@ def to_message(prompt: Any) -> Message:
     """Text goes out unchanged and data as JSON, in one message."""
     if isinstance(prompt, Message):
         return prompt
-    parts = prompt if isinstance(prompt, list | tuple) and prompt else [prompt]
+    parts = _parts(prompt)
     texts = [part if isinstance(part, str) else _as_json(part) for part in parts if not isinstance(part, Media)]
     message = Message("user", "\n\n".join(texts), tuple(part for part in parts if isinstance(part, Media)))
     if not (message.text.strip() or message.media):
         raise _invalid("prompt", "is empty")
     return message
+
+
+def _parts(prompt: Any) -> Sequence[Any]:
+    return prompt if isinstance(prompt, list | tuple) and prompt else [prompt]
+
+
+def as_recorded(prompt: Any, message: Message, recorded: Message) -> Message:
+    """`recorded` if it differs from `message` only in the order of the sets in `prompt`, so that its reply replays."""
+    alike = (len(message.text), message.media) == (len(recorded.text), recorded.media)
+    if message == recorded or not alike or isinstance(prompt, Message):
+        return message
+    start = 0
+    for part in _parts(prompt):
+        if not isinstance(part, Media):
+            text = part if isinstance(part, str) else _as_json(part)
+            then = recorded.text[start : start + len(text)]
+            if then != text and (isinstance(part, str) or not same_json(part, then.encode())):
+                return message
+            start += len(text) + 2
+    return recorded
 
 
 def _as_json(data: Any) -> str:

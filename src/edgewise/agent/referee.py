@@ -41,6 +41,10 @@ class Referee:
         if refused.cause == "rule":
             self._breaches[refused.rule] += 1
 
+    def forgive(self) -> None:
+        """Start again on each rule whose warnings are used up."""
+        self._breaches = Counter({rule: count for rule, count in self._breaches.items() if count <= WARNINGS})
+
     def enforce(self) -> None:
         for rule, count in self._breaches.items():
             if count > WARNINGS:

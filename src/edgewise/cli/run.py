@@ -61,8 +61,16 @@ def resume(
         code = target and _watched(target, as_json, model=model, limits=ew.Limits(usd=max_usd))
         return await (code.resume(id) if code else ew.resume(id))
 
+    async def try_to_take_up(id: str) -> ew.Run[Any]:
+        try:
+            return await take_up(id)
+        except ew.UsageError as error:  # one run whose code is gone must not hold up the others
+            stored = await ew.get_run(id)
+            stored.error = error
+            return stored
+
     async def sweep() -> list[ew.Run[Any]]:
-        return [await take_up(info.id) for info in await control.expired()]
+        return [await try_to_take_up(info.id) for info in await control.expired()]
 
     if (id is not None) == expired:
         raise ew.UsageError("Give a run's id, or --expired.")

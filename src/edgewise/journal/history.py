@@ -63,6 +63,7 @@ def enclosing(key: str) -> Iterator[str]:
 class History:
     def __init__(self, records: Iterable[r.Record] = ()) -> None:
         self.steps: dict[str, Recorded] = {}
+        self.calls_within: dict[str, dict[str, Recorded]] = {}  # the ended tool calls below each key
         self.inquiries: dict[str, Inquiry] = {}
         self.awaited: list[str] = []  # the questions that the run last stopped for, and any asked since
         self.notes: dict[tuple[str, str], r.Noted] = {}
@@ -82,6 +83,10 @@ class History:
 
     def open_questions(self) -> list[Inquiry]:
         return [inquiry for id in self.awaited if (inquiry := self.inquiries[id]).answer is None]
+
+    def last_activity(self, step: Recorded) -> int:
+        """The index of the record that ended `step`, or else of its first."""
+        return self._outcome_at.get(step.key, step.index)
 
     def _add(self, index: int, record: r.Record) -> None:
         key = record.key
@@ -117,6 +122,9 @@ class History:
                 step = self._step(index, key, record.kind, record.name, record.args, record.origin)
                 if record.kind == "tool" and not step.began and (isinstance(record, r.Returned) or record.ran):
                     self._count_tool(key)
+                if record.kind == "tool":
+                    for scope in enclosing(key.rpartition(".")[0]):
+                        self.calls_within.setdefault(scope, {})[key] = step
                 self._finish(index, step, record)
             case r.Refused():
                 self._finish(index, self._step(index, key, "tool", record.name, r.NULL, record.origin), record)

@@ -49,7 +49,8 @@ class Base(Struct, tag_field="t", tag=str.lower, omit_defaults=True):
 class Started(Base):
     """The first record. With `masked`, `args` held a secret, which was left out.
 
-    `model` and `limits` are the caller's choices. A `pinned` run was also given objects that cannot be stored.
+    `model` and `limits` are the caller's choices. A `pinned` run was also given objects that cannot be stored,
+    and `needs_deps` says that `deps` were among them.
     """
 
     kind: str
@@ -61,6 +62,7 @@ class Started(Base):
     masked: bool = False
     limits: dict[str, float] = {}
     pinned: bool = False
+    needs_deps: bool = False
 
     @property
     def portable(self) -> bool:
@@ -92,6 +94,7 @@ class Handed(Base):
     events: bool = False
     text: bool = False
     resets: bool = False
+    traceparent: str | None = None  # the caller's span, in the W3C form
 
 
 class Ended(Base):

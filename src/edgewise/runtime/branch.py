@@ -79,11 +79,11 @@ class Branch:
         return key, None
 
     def _check_caller(self) -> None:
+        handled = sys.exception()
         if self.stop:
-            raise self.stop
+            raise handled if isinstance(handled, asyncio.CancelledError) else self.stop
         if self.closed or asyncio.current_task() is not self.task:
             raise UsageError(OTHER_TASK)
-        handled = sys.exception()
         if handled and handled is not self.run.handling and not isinstance(handled, Exception):
             raise handled  # a `finally` block during a cancellation or an exit, which must look like a crash
         # A failure that the code has moved on from was caught, so it replays even if it is raised again later.

@@ -46,6 +46,9 @@ class Fork:
             for worker in workers:
                 worker.cancel()
             await asyncio.wait(workers)
+            in_doubt = [arm.stop for arm in self._arms if isinstance(arm.stop, Suspend) and arm.stop.urgent]
+            if parent and in_doubt:  # in case a timeout catches this and goes on
+                parent.unwind(Suspend([id for signal in in_doubt for id in signal.questions], urgent=True))
             raise
         if parent and self.group:
             self._join(parent, self.group, recorded)

@@ -9,6 +9,27 @@ from edgewise.types.errors import UsageError
 T = TypeVar("T")
 
 
+class Arguments(dict[str, Any]):
+    """All of a call's arguments, for a policy's parameter that names none of them.
+
+    A misspelt name would compare unequal to anything and so wave the call through, which is why that raises.
+    """
+
+    def _misused(self) -> UsageError:
+        return UsageError(f"A policy has a parameter that is not an argument of its tool ({', '.join(self)}).")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, dict):
+            raise self._misused()
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __bool__(self) -> bool:
+        raise self._misused()
+
+
 async def resolved(value: T | Awaitable[T]) -> T:
     return await value if inspect.isawaitable(value) else value
 

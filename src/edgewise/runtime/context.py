@@ -36,6 +36,7 @@ def context() -> Context:
     if branch is None:
         raise UsageError("ew.context() was called outside a run. Call it inside a flow or a tool.")
     run = branch.run
+    position = run.keyed_as.get(branch.key, branch.key)
     # The start time keeps keys apart when an id is used again after its run was deleted.
-    key = hashlib.sha256(f"{run.id}\0{run.records[0].at}\0{branch.key}".encode()).hexdigest()[:32]
+    key = hashlib.sha256(f"{run.id}\0{run.records[0].at}\0{position}".encode()).hexdigest()[:32]
     return Context(key, run.id, branch.scope.principal, branch.scope.deps)

@@ -51,9 +51,12 @@ async def runs(
 
 
 async def waiting(*, principal: Any = None, limit: int = 1000) -> list[Question]:
-    """The open questions of the newest `limit` waiting runs, oldest first."""
-    listed = await runs(status="waiting", principal=principal, limit=limit)
-    return [question for info in reversed(listed) for question in (await get_run(info.id)).questions]
+    """The open questions of the newest `limit` runs that wait, oldest first."""
+    listed = (await runs(status="waiting", principal=principal, limit=limit))[::-1]
+    listed += await runs(status="paused", principal=principal, limit=limit)  # one answer leaves the others open
+    listed = sorted({info.id: info for info in listed}.values(), key=lambda info: info.created)
+    asked = [questions for info in listed if (questions := (await get_run(info.id)).questions)]
+    return [question for questions in asked[-limit:] for question in questions]
 
 
 def run_id_of(id: str) -> str:

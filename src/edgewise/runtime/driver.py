@@ -67,6 +67,7 @@ def _opening(target: "Runnable[..., Any]", given: Any) -> r.Started:
                 "A principal must be a string, an ew.Principal, or plain JSON data such as a dict."
             )
     started.model, started.limits, started.pinned = name_of(model), options.chosen_limits.stated(), options.pinned
+    started.needs_deps = options.pinned and options.deps is not None
     return started
 
 
@@ -119,6 +120,11 @@ async def resume(
     if not (ended := ending(records, undo)):
         started = records[0]
         assert isinstance(started, r.Started)
+        if started.needs_deps and target.options.deps is None:
+            raise errors.UsageError(
+                f"Run {id} was given deps, which are not stored. Any answer is recorded: go on with "
+                f"`await {target.name}.using(deps=...).resume({id!r})`, or give the factory in @ew.flow(deps=)."
+            )
         if given is None:
             if started.masked and not any(isinstance(record, r.CancelAsked) for record in records):
                 raise errors.UsageError(
@@ -177,7 +183,7 @@ async def _drive(target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hoo
     expiries = [expires for each in ended.questions if (expires := run.history.inquiries[each].asked.expires)]
     if await lease.release(ended.status, run.usage, min(expiries, default=None)) and ended.status == "waiting":
         with suppress(errors.RunBusy):  # an answer came in meanwhile, and whoever gave it may be driving already
-            return await resume(target, id, given, hook)
+            return await resume(target, id, given if started.masked else None, hook)  # the flow may have changed it
     if isinstance(error, errors.EdgewiseError):
         error.run_id = id
     return Run(id, ended.status, records, run.usage, output, error)
@@ -214,11 +220,14 @@ async def _outcome(run: RunState, target: "Runnable[..., T]", given: Any) -> tup
         return r.Ended("", r.now(), "paused"), None, None
     except Exception as raised:
         error = raised
-    if isinstance(run.root.halt, errors.Cancelled | errors.ReplayMismatch | errors.StoreError):
+    unready = error is not None and error is run.deps_error  # the undos would lack their deps too
+    if isinstance(run.root.halt, errors.Cancelled | errors.ReplayMismatch | errors.StoreError) and not unready:
         error = run.root.halt
     assert error is not None
     failure = to_failure(error, given, run.root.scope.deps)
-    if isinstance(error, errors.Cancelled) or (_calls_for_undo(error) and undoable(History(run.records))):
+    if isinstance(error, errors.Cancelled) or (
+        not unready and _calls_for_undo(error) and undoable(History(run.records))
+    ):
         return await _undo(run, error, failure)
     blame = run.blames.get(id(error))
     return r.Ended("", r.now(), "failed", error=failure, retry=tuple(blame.keys) if blame else ()), None, error

@@ -54,9 +54,12 @@ class Function(Runnable[P, T]):
         """As a method, it is bound to its instance, which is never stored."""
         if instance is None or getattr(self, "_attribute", "") != self.fn.__name__ or "." not in self.fn.__qualname__:
             return self
+        bound = vars(instance)[self._attribute] = self.bound_to(instance)
+        return bound
+
+    def bound_to(self, instance: object) -> Self:
         bound = copy.copy(self)
         bound.fn, bound.entry, bound._built = self.fn.__get__(instance), None, []
-        vars(instance)[self._attribute] = bound
         return bound
 
     async def prepare(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,34 +7,35 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edgewise.journal.store import Store
+
+if TYPE_CHECKING:
+    from edgewise.runtime.tool_call import ToolCaller
 
 # Its own pool, so that slow tools cannot starve the loop's default one, which also resolves host names.
 _threads = ThreadPoolExecutor(256, thread_name_prefix="edgewise-tool")
 
 
 class TimedOut(Exception):
-    """`thread` is the call that is still running, since a thread cannot be stopped."""
-
-    def __init__(self, thread: Future[Any] | None = None) -> None:
-        self.thread = thread
+    """The tool's own timeout, as opposed to a `TimeoutError` that its code raised."""
 
 
-async def invoke(fn: Callable[..., Any], values: dict[str, Any], is_async: bool, timeout: float | None) -> Any:
-    thread = None
-    timer = asyncio.timeout(timeout)
+async def invoke(call: "ToolCaller") -> Any:
+    """A sync tool leaves its `thread` on the call, since that runs on after a timeout or a cancellation."""
+    tool = call.tool
+    timer = asyncio.timeout(tool.timeout)
     try:
         async with timer:
-            if is_async:
-                return await fn(**values)
-            thread = _threads.submit(contextvars.copy_context().run, partial(_call, fn, values))
-            result = await asyncio.wrap_future(thread)
+            if tool.is_async:
+                return await tool.fn(**call.values)
+            call.thread = _threads.submit(contextvars.copy_context().run, partial(_call, tool.fn, call.values))
+            result = await asyncio.wrap_future(call.thread)
             return await result if inspect.isawaitable(result) else result
     except TimeoutError:
         if timer.expired():
-            raise TimedOut(thread) from None
+            raise TimedOut from None
         raise
 
 

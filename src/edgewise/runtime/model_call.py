@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec import Raw, Struct
 
 from edgewise.journal import records as r
+from edgewise.journal.history import Recorded
 from edgewise.journal.trace import usage_of
 from edgewise.models.model import Model
 from edgewise.models.provider import Request
@@ -16,7 +17,7 @@ from edgewise.runtime.budget import Reservation, exhausted, require_prices, rese
 from edgewise.runtime.failures import describe, to_failure
 from edgewise.runtime.state import Sink
 from edgewise.types import defaults
-from edgewise.types.errors import ContextOverflow, LimitExceeded, ModelError, ReplyLost, UsageError
+from edgewise.types.errors import ContextOverflow, EdgewiseError, LimitExceeded, ModelError, ReplyLost, UsageError
 from edgewise.types.events import ModelCalled, Note, Reset, Text
 from edgewise.types.messages import Reply
 
@@ -105,7 +106,14 @@ async def call_model(
         raise
 
 
-async def give_up(branch: Branch, input: str, error: ModelError, replies: list[str]) -> ModelError:
+def recorded_call(branch: Branch, key: str, input: str) -> Recorded | None:
+    """What the journal has for a call with `input` at `key`. Calls that it replaced do not count."""
+    while (step := branch.run.history.steps.get(key)) and step.args != f'"{input}"'.encode():
+        key += "'"
+    return step
+
+
+async def give_up(branch: Branch, input: str, error: EdgewiseError, replies: list[str]) -> EdgewiseError:
     """Record that no further reply is asked for. If that ends the run, a resume asks anew in place of `replies`."""
     identity = f'"{input}"'.encode()
     key, step = branch.take("model", "", identity)

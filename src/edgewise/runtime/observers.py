@@ -34,6 +34,9 @@ class Observer(Protocol):
     def record(self, record: "Record") -> None:
         """A record was added to the journal."""
 
+    def traceparent(self) -> str | None:
+        """The current span, for a worker to nest a run under."""
+
 
 active: Observer | None = None
 

@@ -11,7 +11,7 @@ from edgewise.journal import records as r
 from edgewise.journal.history import Inquiry, Recorded
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.limits import to_seconds
-from edgewise.runtime.shapes import Shape, explain, shape_of, tidy
+from edgewise.runtime.shapes import Shape, explain, same_json, shape_of, tidy
 from edgewise.runtime.state import Suspend
 from edgewise.types.errors import StoreError, UsageError
 
@@ -76,7 +76,7 @@ async def review(
         raise UsageError("ew.review takes expires= and default= together: the default is the answer after expiry.")
     shape, shown = shape_of(output, "the answer to a review"), _anything().dump(subject)
     fallback = r.NULL if expires is None else Raw(shape.dump(shape.check(default)))
-    key, step = branch.take("review", "", shown, lambda old: json.decode(old.args) == json.decode(shown))
+    key, step = branch.take("review", "", shown, lambda old: same_json(subject, old.args))
     if step and _essence(step.inquiries["review"].asked.schema) != _essence(shape.schema):
         raise branch.mismatch(step, f"a review of the same, with another type of answer: {shape.schema}")
     asked = r.Asked(key, r.now(), "", "review", Raw(shown), shape.schema, expires=expiry(expires), default=fallback)

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar
@@ -41,6 +42,18 @@ class Options(Struct, frozen=True):
 
 
 NO_OPTIONS = Options()
+
+
+def _harmless(on_event: Callable[[Progress], None]) -> Callable[[Progress], None]:
+    """A handler that fails, as on a closed pipe, must not look like a failed write or set off an undo."""
+
+    def emit(event: Progress) -> None:
+        try:
+            on_event(event)
+        except Exception:
+            logging.getLogger("edgewise").exception("on_event failed, and the run goes on.")
+
+    return emit
 
 
 class Runnable(Generic[P, T]):
@@ -88,7 +101,7 @@ class Runnable(Generic[P, T]):
             on_event: Is called with each event but text, as it happens.
         """
         given = {"id": id, "principal": principal, "deps": deps, "model": model, "resets": resets}
-        given |= {"sink": on_event and Sink(on_event)}
+        given |= {"sink": on_event and Sink(_harmless(on_event))}
         if limits:
             given |= {"limits": self.options.limits & limits, "chosen_limits": self.options.chosen_limits & limits}
         if deps is not None or (isinstance(model, Model) and not model.portable):

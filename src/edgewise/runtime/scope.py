@@ -123,15 +123,20 @@ async def enter(
     if (seconds := options.limits.seconds) is not None:
         deadline = run.loop.time() + seconds - spent.ms / 1000
         scope.deadline = min(scope.deadline, deadline)
+        if deadline <= run.loop.time():  # nothing new may start, but what is recorded gets time to replay
+            branch.halt = branch.halt or _out_of_time(branch, seconds, f"set on {name}")
+            deadline = run.loop.time() + seconds
         alarm = run.loop.call_at(deadline, time_out, branch, seconds, f"set on {name}")
         run.timed_scopes += 1
-        if deadline <= run.loop.time():
-            branch.halt = branch.halt or _out_of_time(branch, seconds, f"set on {name}")
     token = CURRENT.set(branch)
     try:
         try:
             if options.deps is not None:
-                scope.deps = await resolved(options.deps()) if callable(options.deps) else options.deps
+                try:
+                    scope.deps = await resolved(options.deps()) if callable(options.deps) else options.deps
+                except Exception as error:
+                    run.deps_error = error
+                    raise
             result = await body(branch, given)
         except Exception:
             if not branch.stop:

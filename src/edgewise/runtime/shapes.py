@@ -6,14 +6,12 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired, Protocol
+from typing import Annotated, Any, NotRequired, Protocol
 
 from msgspec import DecodeError, json
 
+from edgewise.runtime.hints import for_pydantic, refuse_lookalikes
 from edgewise.types.errors import InvalidArguments, NotStorable, UsageError
-
-if TYPE_CHECKING:
-    pass
 
 
 def problems(error: ValueError) -> dict[str, str]:
@@ -50,7 +48,8 @@ class Shape:
     def __init__(self, annotation: Any, what: str) -> None:
         from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
-        self.annotation, self.what = annotation, what
+        self.annotation = annotation = for_pydantic(annotation)
+        self.what = what
         config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
         try:
             try:
@@ -64,6 +63,8 @@ class Shape:
                 f"The type of {what} cannot be stored as JSON: {error.message.split('. ')[0].rstrip('.')}. "
                 "Use plain data, a dataclass or a pydantic model, and pass clients and connections through deps=."
             ) from None
+        refuse_lookalikes(annotation, what)
+        self.core_schema = self._adapter.core_schema
         self.validate: Callable[[Any], Any] = self._adapter.validator.validate_python
         self.parse: Callable[[str | bytes], Any] = self._adapter.validator.validate_json
         self._to_json = self._adapter.serializer.to_json
@@ -167,7 +168,8 @@ class Signature:
         for p in signature.parameters.values():
             if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD, p.POSITIONAL_ONLY):
                 raise UsageError(f"{name} takes `{p}`, which has no place in a JSON object. Use named parameters.")
-            hint: Any = self.hints.get(p.name, Any)
+            hint: Any = for_pydantic(self.hints.get(p.name, Any))
+            refuse_lookalikes(hint, f"the argument {p.name} of {name}")
             if p.name in described:
                 hint = Annotated[hint, Field(description=described[p.name])]
             if p.default is not p.empty:
@@ -227,6 +229,27 @@ class Signature:
         except ValueError as error:
             message = f"Invalid arguments for {self._name}: {explain(error)}."
             raise InvalidArguments(message, fields=problems(error)) from None
+
+
+def same_json(value: Any, recorded: bytes) -> bool:
+    """Whether `recorded` is the JSON of `value`, given that each process writes a set in an order of its own."""
+    shape = shape_of(Any, "a value")
+    try:
+        now, then = json.decode(shape.dump(value)), json.decode(recorded)
+        return bool(now == then) or _same_but_for_sets(shape._adapter.dump_python(value, round_trip=True), now, then)
+    except (NotStorable, DecodeError, TypeError, ValueError):
+        return False
+
+
+def _same_but_for_sets(plain: Any, now: Any, then: Any) -> bool:
+    if type(now) is type(then) and isinstance(now, list | dict) and len(now) == len(then):
+        if isinstance(plain, set | frozenset):
+            return sorted(map(json.encode, now)) == sorted(map(json.encode, then))
+        if isinstance(plain, list | tuple) and isinstance(now, list):
+            return all(_same_but_for_sets(*parts) for parts in zip(plain, now, then, strict=True))
+        if isinstance(plain, dict) and isinstance(now, dict) and now.keys() == then.keys():
+            return all(_same_but_for_sets(part, now[k], then[k]) for part, k in zip(plain.values(), now, strict=True))
+    return bool(now == then)
 
 
 _shapes: dict[tuple[Any, str, str], Shape] = {}

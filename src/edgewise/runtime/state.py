@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from edgewise.runtime.branch import Branch
     from edgewise.runtime.scope import Scope
     from edgewise.runtime.tool import Tool
+    from edgewise.runtime.tool_call import ToolCaller
 
 
 class Halt(BaseException):
@@ -73,6 +74,7 @@ class Blame(Struct):
 class RunState:
     root: "Branch"
     about_to_call: "Callable[[Scope, Model, Request], None] | None" = None  # set by a rehearsal
+    deps_error: Exception | None = None  # what a `deps` factory raised, which is no fault of the flow's own
 
     def __init__(self, id: str, store: Store, lease: Lease, records: list[r.Record], history: History) -> None:
         self.id, self.store, self.lease, self.records, self.history = id, store, lease, records, history
@@ -82,6 +84,8 @@ class RunState:
         self.blames: dict[int, Blame] = {}
         self.writing: set[Branch] = set()
         self.undoers: dict[str, tuple[Tool[..., Any], Scope]] = {}
+        self.skipped: dict[str, ToolCaller] = {}  # flows and agents, used as tools, that replayed unentered
+        self.keyed_as: dict[str, str] = {}  # calls that try an earlier one again, and so have its idempotency key
         self.default_deadline: float | None = None
         self.timed_scopes = 0  # how many open scopes set `seconds`, which stops the default clock
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from pathlib import PurePath
-from typing import Any, ParamSpec, Protocol, TypeVar, get_args, overload
+from typing import Any, ParamSpec, Protocol, Self, TypeVar, get_args, overload
 
 from edgewise.journal.records import EffectKind
 from edgewise.runtime.branch import CURRENT, Branch
@@ -64,6 +64,13 @@ class Tool(Function[P, T]):
         if undo:
             UNDOABLE.add(self)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Self | Any":
+        """As a method, it also binds an undo that is a method of the same class."""
+        bound = super().__get__(instance, owner)
+        if bound is not self and self.undo and _is_sibling(self.undo.fn, self.fn):
+            bound.undo = self.undo.bound_to(instance)
+        return bound
+
     @cached_property
     def reference(self) -> str:
         return f"{PurePath(self.entry.file).name}:{self.name}" if self.entry else self.name
@@ -83,6 +90,12 @@ class Tool(Function[P, T]):
         announce(branch, "flow", self.name)
         result: T = await ToolCaller(branch, self, given).from_code()
         return result
+
+
+def _is_sibling(fn: Callable[..., Any], method: Callable[..., Any]) -> bool:
+    owner = getattr(fn, "__qualname__", "").rpartition(".")[0]
+    is_method = inspect.isfunction(fn) and "self" in inspect.signature(fn).parameters
+    return is_method and owner == method.__qualname__.rpartition(".")[0]
 
 
 class ToolSource(ABC):

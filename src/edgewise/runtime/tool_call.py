@@ -1,6 +1,9 @@
 """One tool call through the gate: replay it, or check its policy, ask for approval, run it and record it."""
 
+import asyncio
 import inspect
+from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw, json, structs
@@ -10,11 +13,12 @@ from edgewise.journal.history import Recorded
 from edgewise.runtime import observers
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.budget import count_tool_call
-from edgewise.runtime.callbacks import fill, resolved
+from edgewise.runtime.callbacks import Arguments, fill, resolved
 from edgewise.runtime.failures import describe, is_masked, to_failure
 from edgewise.runtime.invoke import TimedOut, hold_while_running, invoke, running_lock
 from edgewise.runtime.review import accept, expiry, inquire
-from edgewise.runtime.state import Sink, ToolUse
+from edgewise.runtime.shapes import same_json
+from edgewise.runtime.state import Halt, Sink, ToolUse
 from edgewise.types import errors
 from edgewise.types.events import ToolEnded, ToolStarted
 
@@ -28,7 +32,8 @@ NOT_THE_TOOLS_FAULT = (errors.LimitExceeded, errors.ModelError, errors.UsageErro
 class ToolCaller:
     """`origin` is the key of the model's reply that asked for the call, if one did."""
 
-    __slots__ = ("args", "began", "branch", "key", "origin", "step", "tool", "value", "values")
+    __slots__ = ("args", "began", "branch", "key", "origin", "step", "thread", "tool", "value", "values")
+    thread: Future[Any]
 
     def __init__(self, branch: Branch, tool: "Tool[..., Any]", values: dict[str, Any], origin: str = "") -> None:
         self.branch, self.tool, self.values, self.origin = branch, tool, values, origin
@@ -41,9 +46,22 @@ class ToolCaller:
     def same(self, step: Recorded) -> bool:
         """Whether a recorded call is this one, though its sets or dicts were written in another order."""
         try:
-            return step.name == self.tool.name and self.tool.parameters.parse(step.args) == self.values
+            return step.name == self.tool.name and (
+                self.tool.parameters.parse(step.args) == self.values or same_json(self.values, step.args)
+            )
         except errors.InvalidArguments:
             return False
+
+    def adopt(self, step: Recorded) -> bool:
+        """Take the recorded arguments if they are still valid as they stand, say where a default drew a new id."""
+        parameters = self.tool.parameters
+        with suppress(errors.InvalidArguments):
+            values = parameters.parse(step.args)
+            intact = parameters.dump(values) == step.args and not is_masked(step.args, values)
+            if intact and step.name == self.tool.name:
+                self.values, self.args = values, step.args
+                return True
+        return False
 
     async def from_code(self) -> Any:
         self.key, self.step = self.branch.take("tool", self.tool.name, self.args, self.same)
@@ -97,10 +115,14 @@ class ToolCaller:
             if tool.allow:
                 # `principal` is always the real one, even if the tool has an argument of that name.
                 given = fill(tool.allow, values | {"principal": principal}, *self._unnamed(tool.allow, values))
-                if not await resolved(tool.allow(**given)):
+                verdict = await resolved(tool.allow(**given))
+                if verdict and isinstance(verdict, str):  # to `check` that is a complaint, so it must not mean yes
+                    raise errors.UsageError(f"The allow= of {tool.name} returned text. Return True or False.")
+                if not verdict:
                     raise self._denied("is not allowed for this user with these arguments")
             needed = tool.approval
-            if needed and needed.when and not await resolved(needed.when(**fill(needed.when, values, values))):
+            when = needed.when if needed else None
+            if when and not await resolved(when(**fill(when, values, Arguments(values)))):
                 needed = None
         finally:
             CURRENT.reset(token)
@@ -109,7 +131,7 @@ class ToolCaller:
 
     def _unnamed(self, allow: Any, values: dict[str, Any]) -> tuple[Any, ...]:
         named = "principal" in inspect.signature(allow).parameters
-        return (values,) if named else (self.branch.scope.principal, values)
+        return (Arguments(values),) if named else (self.branch.scope.principal, Arguments(values))
 
     async def _approve(self, terms: "Approval | None") -> None:
         asked = r.Asked(self.key, r.now(), "", "approval", Raw(self.args), {"type": "boolean"}, self.tool.name)
@@ -138,23 +160,47 @@ class ToolCaller:
             if sink := branch.scope.sink:
                 sink.emit(ToolStarted(self.key, tool.name, json.decode(self.args)))
                 inner.scope = structs.replace(branch.scope, sink=Sink(sink.emit))  # its models do not speak to the user
-            result = await invoke(tool.fn, self.values, tool.is_async, tool.timeout)
+            result = await invoke(self)
             try:
                 value = tool.result.check(result)
                 data = tool.result.dump(value)
                 masked = is_masked(data, value)
                 self.value = value if masked else tool.result.load(data)
             except errors.NotStorable as error:
-                raise TypeError(str(error)) from None
+                if not self.key.startswith("undo:"):
+                    raise TypeError(str(error)) from None
+                data, masked = b"null", False  # it has undone the write, and nobody needs its result
         except Exception as error:
-            failure = error
+            failure: Exception | None = error
+        except asyncio.CancelledError:
+            # An outer timeout may catch this and go on, so the gate is closed until a person has answered.
+            if self._at_most_once:
+                with suppress(Halt):
+                    await self._lose_track("The write was interrupted while it was running.")
+            raise
         else:
-            return self._returned(data, masked, 0 if self.began else r.now() - started)
+            failure = None
         finally:
             CURRENT.reset(token)
             run.writing.discard(inner)
             inner.close()
+        if failure is None:
+            return self._returned(data, masked, 0 if self.began else r.now() - started)
         return await self._went_wrong(failure)
+
+    @property
+    def _at_most_once(self) -> bool:
+        return self.tool.effect == "write" and not self.key.startswith("undo:")
+
+    async def _lose_track(self, reason: str) -> bytes:
+        """Suspend on a write that has just ended in doubt."""
+        run = self.branch.run
+        if (thread := getattr(self, "thread", None)) and not thread.done():
+            await hold_while_running(run.store, running_lock(run.id, self.key), thread)
+        self.step = None  # an earlier answer was about an earlier attempt
+        data = await self._ask_outcome(reason)
+        assert data is not None  # a new question always suspends
+        return data
 
     async def _went_wrong(self, error: Exception) -> bytes:
         tool, run = self.tool, self.branch.run
@@ -163,16 +209,15 @@ class ToolCaller:
             reason = "unavailable" if isinstance(error, errors.ToolUnavailable) else "error"
         elif isinstance(error, TimedOut):
             detail, reason = f"it did not finish in {tool.timeout:g} s", "timeout"
-        if tool.effect == "write" and not isinstance(error, errors.ToolError) and not self.key.startswith("undo:"):
-            if isinstance(error, TimedOut) and error.thread:
-                await hold_while_running(run.store, running_lock(run.id, self.key), error.thread)
-            self.step = None  # an earlier answer was about an earlier attempt
-            data = await self._ask_outcome(f"The write failed in a way that leaves its outcome unknown: {detail}")
-            assert data is not None  # a new question always suspends
-            return data
+        if self._at_most_once and not isinstance(error, errors.ToolError):
+            return await self._lose_track(f"The write failed in a way that leaves its outcome unknown: {detail}")
+        if self.branch.stop:  # a step inside it waits for a person, so it has not failed yet
+            raise self.branch.stop
         if isinstance(error, NOT_THE_TOOLS_FAULT) and not self.key.startswith("undo:"):
             raise error
         failed = errors.ToolFailed(f"{tool.name} failed: {detail}", tool=tool.name, reason=reason)
+        if inside := run.blames.get(id(error)):  # trying it again would only replay the step that failed inside it
+            run.blame(failed, *inside.keys)
         leaks = detail != describe(error)  # a traceback would print the secret
         raise await self._failed(failed, ran=True) from None if leaks or reason == "timeout" else error
 
@@ -219,10 +264,12 @@ class ToolCaller:
 
 def replay_use(branch: Branch, step: Recorded, outcome: r.Returned | r.Failed) -> bytes:
     """A finished call's result as JSON, or its failure raised again."""
+    # Its body does not run again, so the calls that it made are counted from the journal.
+    for each in (*branch.run.history.calls_within.get(step.key, {}).values(), step):
+        if isinstance(each.outcome, r.Returned):
+            branch.uses.append(ToolUse(each.name, each.args, bytes(each.outcome.value), True, each.began is not None))
+        elif isinstance(each.outcome, r.Failed) and each.outcome.ran:
+            branch.uses.append(ToolUse(each.name, each.args, ok=False))
     if isinstance(outcome, r.Failed):
-        if outcome.ran:
-            branch.uses.append(ToolUse(step.name, step.args, ok=False))
         raise branch.replayed(outcome)
-    data = bytes(outcome.value)
-    branch.uses.append(ToolUse(step.name, step.args, data, True, step.began is not None))
-    return data
+    return branch.uses[-1].result_json

@@ -1,0 +1,259 @@
+"""Programs that look harmless, and test the edges of a promise."""
+
+import asyncio
+import threading
+from dataclasses import dataclass
+from typing import Required, TypedDict
+
+import pytest
+
+import edgewise as ew
+from edgewise.runtime import entries
+from edgewise.testing import ScriptedModel
+
+
+@pytest.mark.parametrize("around", ["the write", "a gather", "a read"])
+async def test_a_write_that_an_outer_timeout_cuts_short_waits_for_a_person(around):
+    charges = []
+
+    @ew.tool
+    async def charge() -> str:
+        charges.append(1)
+        await asyncio.sleep(30)
+        return "never"
+
+    @ew.tool(effect="read", timeout=0.3)
+    async def wrapper() -> str:
+        return await charge()
+
+    @ew.flow
+    async def pay() -> str:
+        for _ in range(2):
+            try:
+                if around == "a read":
+                    return await wrapper()
+                async with asyncio.timeout(0.3):
+                    return await charge() if around == "the write" else (await ew.gather(charge()))[0]
+            except (TimeoutError, ew.ToolFailed):
+                continue
+        return "gave up"
+
+    run = await pay.run()
+    assert (run.status, len(charges)) == ("waiting", 1)
+    run = await ew.answer(run.id, {"result": "ch_1"})
+    assert (run.output, len(charges)) == ("ch_1", 1)
+
+
+async def test_a_sync_write_whose_caller_was_cancelled_is_not_retried_while_it_runs():
+    began, release = threading.Event(), threading.Event()
+
+    @ew.tool
+    def charge() -> None:
+        began.set()
+        release.wait(10)
+
+    task = asyncio.create_task(charge.using(id="r").run())
+    await asyncio.to_thread(began.wait)
+    task.cancel()
+    await asyncio.wait([task])
+    try:
+        assert (await ew.resume("r")).status == "waiting"
+        with pytest.raises(ew.RunConflict, match="still running"):
+            await ew.answer("r", "retry", resume=False)
+    finally:
+        release.set()
+
+
+async def test_a_failure_that_ended_the_run_through_another_tool_is_tried_again():
+    outage = [ConnectionError("down")]
+
+    @ew.tool(effect="read")
+    async def fetch() -> int:
+        if outage:
+            raise outage.pop()
+        return 7
+
+    @ew.tool(effect="read")
+    async def double() -> int:
+        return 2 * await fetch()
+
+    run = await double.run()
+    assert run.status == "failed"
+    assert (await ew.resume(run.id)).output == 14
+
+
+def booking(undone):
+    async def release(seat: str) -> None:
+        undone.append(seat)
+
+    @ew.tool(undo=release, approval=lambda seat: seat == "1A")
+    async def reserve(seat: str) -> None: ...
+
+    return reserve
+
+
+async def test_undo_follows_the_order_in_which_writes_finished():
+    reserve = booking(undone := [])
+
+    @ew.flow
+    async def book() -> None:
+        await ew.gather(reserve("1A"), reserve("9C"))
+        raise RuntimeError
+
+    await ew.answer((await book.run()).id, True)
+    assert undone == ["1A", "9C"]
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+async def test_a_deps_factory_that_fails_on_resume_undoes_nothing(cancel):
+    reserve, settings = booking(undone := []), {"DATABASE_URL": "db"}
+
+    @ew.flow(deps=lambda: settings["DATABASE_URL"])
+    async def book() -> str:
+        await reserve("9C")
+        return await ew.review("Name?")
+
+    id = (await book.run()).id
+    settings.clear()
+    run = await (ew.cancel(id) if cancel else ew.answer(id, "Ana"))
+    assert (run.status, type(run.error), undone) == ("failed", KeyError, [])
+    settings["DATABASE_URL"] = "db"
+    run = await ew.resume(id)
+    assert (run.status, undone) == (("cancelled", ["9C"]) if cancel else ("done", []))
+
+
+@ew.flow
+async def greet() -> str:
+    name = await ew.review("Name?")
+    return ew.context().deps["greeting"] + name
+
+
+async def test_a_run_that_was_given_deps_does_not_resume_without_them():
+    configured = greet.using(deps=lambda: {"greeting": "Hi "})
+    run = await configured.run()
+    entries._unfinished.clear()  # as in another process
+    with pytest.raises(ew.UsageError, match="deps"):
+        await ew.answer(run.id, "Ana")
+    assert (await configured.resume(run.id)).output == "Hi Ana"
+
+
+async def test_a_failing_event_handler_does_not_change_the_run(caplog):
+    reserve = booking(undone := [])
+
+    def closed_pipe(event):
+        raise BrokenPipeError
+
+    run = await reserve.using(on_event=closed_pipe).run("9C")
+    assert (run.status, undone) == ("done", [])
+    assert "on_event" in caplog.text
+
+
+async def test_a_scope_whose_write_outlasted_its_seconds_replays_as_it_ended():
+    @ew.tool
+    async def slow() -> str:
+        await asyncio.sleep(0.4)
+        return "sent"
+
+    @ew.flow(limits=ew.Limits(seconds=0.3))
+    async def send() -> str:
+        return (await ew.gather(slow()))[0]
+
+    @ew.flow
+    async def outer() -> str:
+        return await send() + await ew.review("And?")
+
+    run = await outer.run()
+    assert run.status == "waiting"
+    assert (await ew.answer(run.id, "!")).output == "sent!"
+
+
+@pytest.mark.parametrize("when", [lambda env: env == "prod", lambda env: env in ("prod",), lambda safe: not safe])
+async def test_a_misnamed_parameter_does_not_skip_an_approval(when):
+    @ew.tool(approval=when)
+    async def deploy(environment: str) -> None:
+        pytest.fail("It ran unapproved")
+
+    assert "not an argument" in str((await deploy.run("prod")).error)
+
+
+@dataclass
+class Paid:
+    id: str
+
+
+@dataclass
+class Declined:
+    id: str
+
+
+async def test_a_union_that_json_cannot_tell_apart_is_refused_before_anything_runs():
+    @ew.tool
+    async def charge() -> Paid | Declined:
+        return Declined("ch_1")
+
+    with pytest.raises(ew.NotStorable, match="Paid and Declined"):
+        await charge()
+
+
+async def test_a_race_with_an_answer_does_not_replay_on_changed_arguments():
+    @ew.tool(effect="read")
+    async def colleague() -> None:
+        await asyncio.sleep(0.05)
+        await ew.answer("r:q1", "ok", resume=False)
+
+    @ew.flow
+    async def work(queue: list[str]) -> str:
+        await ew.gather(ew.review(first := queue.pop()), colleague())
+        return first
+
+    assert await work.using(id="r")(["a", "b"]) == "b"
+
+
+class Line(TypedDict, total=False):
+    sku: Required[str]
+    count: int
+
+
+class Basket(TypedDict):
+    lines: list[Line] | None
+
+
+async def test_the_standard_typeddict_works_on_every_python():
+    @ew.flow
+    async def fill(basket: Basket) -> Basket:
+        return await ew.ask(basket, output=Basket, model=ScriptedModel([{"lines": [{}]}, {"lines": [{"sku": "a"}]}]))
+
+    assert await fill({"lines": None}) == {"lines": [{"sku": "a"}]}
+
+
+async def test_an_undo_can_be_a_method_and_return_anything():
+    class Theatre:
+        released = None
+
+        async def release(self, seat: str, booking: int):
+            self.released = seat, booking
+            return object()
+
+        @ew.tool(undo=release)
+        async def reserve(self, seat: str) -> int:
+            return 17
+
+    theatre = Theatre()
+    run = await theatre.reserve.cancel((await theatre.reserve.run("9C")).id, even_if_done=True)
+    assert (run.status, theatre.released) == ("cancelled", ("9C", 17))
+
+
+async def test_a_reason_for_refusing_does_not_allow_a_call():
+    @ew.tool(allow=lambda principal: principal == "ana" or "Only Ana may.")
+    async def deploy() -> None: ...
+
+    assert "returned text" in str((await deploy.using(principal="bo").run()).error)
+
+
+async def test_a_question_is_still_listed_once_its_neighbour_is_answered():
+    @ew.flow
+    async def both() -> None:
+        await ew.gather(ew.review("a"), ew.review("b"))
+
+    await ew.answer((await both.run()).questions[0].id, "ok", resume=False)
+    assert [question.subject for question in await ew.waiting()] == ["b"]
