@@ -9,6 +9,7 @@
 Data of another shape than expected is no error here: it gives no read, and the model decides as it did before.
 """
 
+import ast
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
@@ -44,6 +45,9 @@ MAX_READS = 32  # between two model calls
 
 _SHOWN_EMPTY = {show(data): json.decode(data) for data in EMPTY}
 _ERROR = re.compile(r"\s*[\"<(]?(?:\w*error|\w*exception|traceback)\b", re.IGNORECASE)
+_ABOUT_AN_ERROR = re.compile(r"error|status|code|message|reason|detail|hint|type|success|^ok$|request|time|retry", re.I)
+_PRINTED = re.compile(r"\[?\{'|\['")  # how str() of a dict or a list starts
+_MAX_PRINTED = 200_000  # characters; Python's parser takes far more memory than the text
 _encode = json.Encoder(order="sorted").encode
 
 
@@ -61,13 +65,13 @@ class Call:
 
     @cached_property
     def result(self) -> Any:
-        """The object, list or string that the text holds as JSON, or else the text."""
+        """The object, list or string that the text holds, as JSON or as Python prints it, or else the text."""
         if self.text in _SHOWN_EMPTY:
             return _SHOWN_EMPTY[self.text]
         try:
-            data = json.decode(self.text)
-        except (DecodeError, RecursionError):
-            return self.text.strip()
+            data = _decoded(self.text)
+        except RecursionError:
+            data = None
         return data if isinstance(data, dict | list | str) else self.text.strip()
 
     @cached_property
@@ -75,7 +79,37 @@ class Call:
         """False if the call failed, or if its result reports an error as most frameworks do."""
         if self._failed or _ERROR.match(self.text[:80]):
             return False
-        return not ('"error"' in self.text and isinstance(self.result, dict) and self.result.get("error"))
+        has_field = '"error"' in self.text or "'error'" in self.text
+        if not (has_field and isinstance(self.result, dict) and self.result.get("error")):
+            return True
+        # Beside data of its own, the error is part of a record: that of a failed job, say.
+        asked = self.args.values()
+        return any(
+            value and value not in asked and not _ABOUT_AN_ERROR.search(name) for name, value in self.result.items()
+        )
+
+
+def _decoded(text: str) -> Any:
+    """None if the text holds no data."""
+    try:
+        data = json.decode(text)
+    except DecodeError:
+        if not _PRINTED.match(text) or len(text) > _MAX_PRINTED:
+            return None
+        try:
+            return json.decode(json.encode(ast.literal_eval(text)))
+        except (ValueError, SyntaxError, TypeError, MemoryError):
+            return None
+    return _opened(data) if '"{' in text or '"[' in text else data
+
+
+def _opened(data: Any) -> Any:
+    """With the data in place of each string that holds some, as the body of an HTTP or MCP reply does."""
+    if isinstance(data, dict):
+        return {name: _opened(value) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_opened(item) for item in data]
+    return (_decoded(data) or data) if isinstance(data, str) and data.startswith(("{", "[")) else data
 
 
 class Seen:
@@ -170,8 +204,8 @@ def pending(prefetch: Prefetch, seen: Seen) -> list[Read]:
     return list(found.values())
 
 
-def is_whole(args: dict[str, Any]) -> bool:
-    for value in args.values():  # noqa: SIM110 (hot: a generator is slower)
-        if value is MISSING or (type(value) is list and MISSING in value):
+def is_whole(args: dict[str, Any] | list[Any]) -> bool:
+    for value in _items(args):  # noqa: SIM110 (hot: a generator is slower)
+        if value is MISSING or (type(value) in (list, dict) and not is_whole(value)):
             return False
     return True

@@ -200,7 +200,7 @@ def reads_among(*calls):
 def test_only_a_name_that_says_so_is_a_read():
     reads = ["check_stock", "crm.users.list", "getOrder", "github_search_issues", "mcp__db__list_rows", "user_get"]
     writes = ["get_or_create", "fetch_next_job", "check_in", "mark_read", "mailing_list_join", "budget", "pay", "f3"]
-    assert reads_among(*(Call(name, {}, "") for name in reads + writes)) == reads
+    assert reads_among(*(Call(name, {}, "3 left") for name in reads + writes)) == reads
     assert reads_among(Call("get_ticket", {}, "1"), Call("get_ticket", {}, "2")) == []
 
 

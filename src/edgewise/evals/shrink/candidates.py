@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, permutations, product
 from typing import Any, Literal
 
-from edgewise.evals.shrink.plan import Lookup, Origin, Path, Source, literal
+from msgspec import structs
+
+from edgewise.evals.shrink.plan import Lookup, Origin, Path, Slot, Source, literal
 from edgewise.evals.shrink.runs import Run
 from edgewise.evals.shrink.shapes import MAX_LENGTH, shapes_of
 from edgewise.prefetch import Call, at, each
@@ -18,7 +20,7 @@ MAX_ARGUMENTS = 8
 PER_ARGUMENT, PER_TOOL, IN_ALL = 8, 20, 200
 RECENT = 6  # messages and plain-text results that are searched for a value
 
-Signature = tuple[str, tuple[str, ...]]  # a tool, and the names of the arguments that it was given
+Signature = tuple[str, tuple[Slot, ...]]  # a tool, and the arguments that it was given
 _CONSTANT = re.compile(r"[\w .:/+*,-]{0,40}")
 _LAST_WORD = re.compile(r"\b([^\W\d]{2,30})\W{1,4}$")
 
@@ -85,16 +87,34 @@ def _explain(run: Run, reads: Collection[str]) -> Iterator[tuple[Signature, list
             known.texts.append(step.text)
         for call in step.calls:
             is_new = index >= run.past and call.key not in made
-            if call.name in reads and is_new and call.ok and len(call.args) <= MAX_ARGUMENTS:
-                phrases = known.phrases(call.args)
-                origins = [dict.fromkeys([*known.origins(v), *phrases[name]]) for name, v in call.args.items()]
-                order = sorted(range(len(origins)), key=list(call.args).__getitem__)
-                yield (call.name, tuple(sorted(call.args))), [origins[i] for i in order], previous
+            for args in _readings(call.args) if call.name in reads and is_new and call.ok else ():
+                phrases = known.phrases(args)
+                origins = [dict.fromkeys([*known.origins(value), *phrases[slot]]) for slot, value in args.items()]
+                yield (call.name, tuple(args)), origins, previous
             made.add(call.key)
         for call in step.calls:
             if call.ok:
                 known.add(call)
                 previous = call.name
+
+
+def _readings(args: dict[str, Any]) -> list[dict[Slot, Any]]:
+    """The values in a call's arguments. A list of one may be a list that was passed on, or a wrapper for its item."""
+    whole, unwrapped = (
+        dict(found for name in sorted(args) for found in _slots(args[name], (name,), unwrap))
+        for unwrap in (False, True)
+    )
+    return [each for each in ([whole] if whole == unwrapped else [whole, unwrapped]) if len(each) <= MAX_ARGUMENTS]
+
+
+def _slots(value: Any, slot: Slot, unwrap: bool) -> Iterator[tuple[Slot, Any]]:
+    if value and isinstance(value, dict) and len(slot) < MAX_DEPTH:
+        for name in sorted(value):
+            yield from _slots(value[name], (*slot, name), unwrap)
+    elif unwrap and isinstance(value, list) and len(value) == 1 and len(slot) < MAX_DEPTH:
+        yield from _slots(value[0], (*slot, None), unwrap)
+    else:
+        yield slot, value
 
 
 class _Known:
@@ -113,7 +133,7 @@ class _Known:
             for path, value, is_key in islice(leaves(data), MAX_LEAVES):
                 if ... in path and not is_key:
                     self._lists[call.name, part, path] = data
-                if type(value) in (str, int) and (origin := _origin(call.name, part, path, is_key)):
+                if type(value) in (str, int, float) and (origin := _origin(call.name, part, path, is_key)):
                     self._places[str(value)][origin, type(value)] = None
 
     def origins(self, value: Any) -> Iterator[Origin]:
@@ -124,12 +144,15 @@ class _Known:
                 last = max(index for index, step in enumerate(path) if step is ...)
                 if [at(item, *map(str, path[last + 1 :])) for item in each(data, *path[:last])] == value:
                     yield Origin(Source("call", tool), path, part)
+        if type(value) is float:
+            yield from (origin for origin, kind in self._places.get(str(value), ()) if kind is float)
         if type(value) not in (str, int) or value == "":
             return
         text = str(value)
         cast: Literal["", "as_int", "as_text"] = "as_int" if type(value) is int else ""
         for origin, kind in self._places.get(text, ()):
-            yield origin if kind is type(value) else Origin(origin.source, origin.path, origin.part, cast or "as_text")
+            if kind is not float:
+                yield origin if kind is type(value) else structs.replace(origin, cast=cast or "as_text")
         if self.texts and value == self.texts[0]:
             yield Origin(Source("message"))
         for said in self.texts[:1] + self.texts[1:][-RECENT:]:
@@ -140,7 +163,7 @@ class _Known:
                     Origin(Source("words", call.name, (), *how), cast=cast) for how in _spellings(text, call.text)
                 )
 
-    def phrases(self, args: dict[str, Any]) -> defaultdict[str, list[Origin]]:
+    def phrases(self, args: dict[Slot, Any]) -> defaultdict[Slot, list[Origin]]:
         """Two arguments that the user gave as two words in a row."""
         found = defaultdict(list)
         single = {name: value for name, value in args.items() if isinstance(value, str) and len(value.split()) == 1}
@@ -180,6 +203,8 @@ def leaves(data: Any, path: Path = ()) -> Iterator[tuple[Path, Any, bool]]:
     elif isinstance(data, dict) and not is_collection(data):
         for name, value in data.items():
             yield from leaves(value, (*path, name))
+        if path and len(set(map(type, data.values()))) == 1:  # its keys may yet be names of things: {"redis": "up"}
+            yield from (((*path, ...), name, True) for name in islice(data, MAX_ITEMS))
     else:
         for item in each(data)[:MAX_ITEMS]:
             yield from leaves(item, (*path, ...))

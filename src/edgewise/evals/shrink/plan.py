@@ -5,6 +5,7 @@ Whatever comes from a trace (a tool's name, a key, a constant) is written by `li
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from types import EllipsisType
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ from edgewise.types.errors import UsageError
 
 FILE = "<prefetch>"
 Path = tuple[str | EllipsisType, ...]
+Slot = tuple[str | None, ...]  # an argument's name, and the keys to a value within it; None is a list's only item
 
 
 class Source(Struct, frozen=True):
@@ -49,7 +51,7 @@ class Lookup(Struct, frozen=True):
     """`trigger` is a call that must have come first. `guards` are conditions, as Python; `most` caps each loop."""
 
     tool: str
-    args: tuple[tuple[str, Origin], ...]
+    args: tuple[tuple[Slot, Origin], ...]
     trigger: Source | None = None
     guards: tuple[str, ...] = ()
     most: int = 20
@@ -86,8 +88,8 @@ def call_code(function: str, first: str, *rest: Any) -> str:
 
 
 def pattern_code(source: Source) -> str:
-    plain = re.fullmatch(r"[ !#-~]*[^\\]", source.pattern)  # printable, and with no quote to end a raw string
-    pattern = f'r"{source.pattern}"' if plain and source.pattern.isascii() else literal(source.pattern)
+    plain = re.fullmatch(r"[ !#-~]+(?<!\\)", source.pattern)  # printable, and with no quote to end a raw string
+    pattern = f'r"{source.pattern}"' if plain else literal(source.pattern)
     return f"{pattern}, after={literal(source.after)}" if source.after else pattern
 
 
@@ -128,7 +130,19 @@ def is_capped(source: Source) -> bool:
 
 
 def _arguments(lookup: Lookup) -> list[str]:
-    return [f"{literal(name)}: {_value(origin, lookup.variables)}" for name, origin in lookup.args]
+    return _entries([(slot, _value(origin, lookup.variables)) for slot, origin in lookup.args])
+
+
+def _entries(values: list[tuple[Slot, str]]) -> list[str]:
+    """The entries of an object, or the item of a list, from the code for each value within it."""
+    entries = []
+    for name, group in groupby(values, lambda value: value[0][0]):
+        inner = [(slot[1:], code) for slot, code in group]
+        slot, code = inner[0]
+        if slot:
+            code = ", ".join(_entries(inner)).join("[]" if slot[0] is None else "{}")
+        entries.append(code if name is None else f"{literal(name)}: {code}")
+    return entries
 
 
 def _lines(lookup: Lookup) -> Iterator[str]:
