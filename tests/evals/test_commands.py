@@ -210,3 +210,24 @@ async def test_an_agents_run_replays(tmp_path, prompt):
     run = await shop.agent.run(prompt)
     _, recording = await record(run.id, tmp_path / "test_it.py", FLOW)
     assert (await replay(shop.agent, recording)).status == run.status
+
+
+def test_the_same_command_resumes_when_resume_is_added(cli):
+    write("s.yaml", SUITE)
+    cli("eval", "s.yaml", "--out", "r.jsonl")
+    assert cli("eval", "s.yaml", "--out", "r.jsonl", "--resume", "r.jsonl", "--json").json["trials"] == 4
+    assert cli("eval", "s.yaml", "--out", "other.jsonl", "--resume", "r.jsonl").code == 2
+
+
+def test_a_phrase_that_yaml_read_as_a_fraction_asks_for_quotes(cli):
+    write("s.yaml", "- {input: x, contains: 49.50}")
+    assert "put the number 49.5 in quotes" in cli("eval", "s.yaml").err
+
+
+def test_results_of_a_trace_find_their_calls_across_messages(cli):
+    asked = [{"role": "assistant", "tool_calls": [{"id": id, "function": {"name": id}}]} for id in ("look", "pay")]
+    results = {"look": "Found", "pay": '{"success": false, "error": "Declined"}'}
+    answered = [{"role": "tool", "tool_call_id": id, "content": text} for id, text in results.items()]
+    write("t.jsonl", json.dumps({"case": "a", "passed": None, "messages": asked + answered}))
+    write("s.yaml", "- {id: a, calls: [look, {tool: pay, fails: true}]}")
+    assert cli("eval", "s.yaml", "--traces", "t.jsonl", "--json").json["pass_k"] == {"1": 1}

@@ -21,6 +21,8 @@ def _listed(value: Any) -> Any:
 
 def _text(value: Any) -> Any:
     """YAML reads `id: 7` and `contains: 49` as numbers."""
+    if type(value) is float:  # 49.50 has already lost a digit
+        raise ValueError(f"put the number {value} in quotes, spelt as you expect it")
     return str(value) if type(value) is int else value
 
 

@@ -121,7 +121,7 @@ class Runner:
 
 
 def results_at(out: FilePath | None, resume: FilePath | None) -> Results:
-    if out and resume:
+    if out and resume and os.path.abspath(out) != os.path.abspath(resume):
         raise UsageError("Give a new results file or one to resume, not both.")
     return Results.read(resume) if resume else Results.create(out) if out else Results()
 

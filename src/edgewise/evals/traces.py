@@ -109,21 +109,27 @@ def _trace(text: str, number: int) -> Trace:
 
 def _turns(messages: list[_Message]) -> list[Turn]:
     turns = []
-    # Models reuse ids, so a result answers only a call of the latest turn that made any.
+    # Models reuse ids, so a result answers a call of the latest turn that made any, unless it names an earlier one.
     waiting: list[tuple[str | int | None, Call]] = []
+    earlier: dict[str | int | None, Call] = {}
     for index, message in enumerate(messages):
         text = _text(message.content)
         match message.role:
             case "tool" | "function":
-                if not waiting:
+                at = next((at for at, (id, _) in enumerate(waiting) if id == message.tool_call_id), None)
+                if at is None and message.tool_call_id in earlier:
+                    earlier.pop(message.tool_call_id).result = text
+                elif waiting:
+                    waiting.pop(at or 0)[1].result = text
+                else:
                     raise ValueError(f"A tool result answers no call - at `$.messages[{index}]`")
-                at = next((at for at, (id, _) in enumerate(waiting) if id == message.tool_call_id), 0)
-                waiting.pop(at)[1].result = text
             case "assistant":
                 asked = message.tool_calls or ([_ToolCall(message.function_call)] if message.function_call else [])
                 made = [(call.id, Call(call.function.name, _text(call.function.arguments))) for call in asked]
                 turns.append(Turn("assistant", text, tuple(call for _, call in made)))
-                waiting = made or waiting
+                if made:
+                    earlier.update(waiting)
+                    waiting = made
             case "user":
                 turns.append(Turn("user", text))
             case _:

@@ -1,17 +1,15 @@
 """A finished run as checks see it, whether edgewise made it or another framework recorded it."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import json
 
+from edgewise import prefetch
 from edgewise.evals.traces import Call, Trace, parsed
 from edgewise.journal import records as r
 from edgewise.runtime.run import Run
 from edgewise.runtime.state import ToolUse
-
-_ERROR = re.compile(r'\s*(error\b|\{\s*"error"\s*:\s*(?!\s|null|false|""))', re.IGNORECASE)
 
 
 @dataclass(kw_only=True)
@@ -94,8 +92,9 @@ def of_trace(trace: Trace) -> Trajectory:
 
 def _use(call: Call) -> ToolUse:
     """The format has no mark for a failed call, so its result has to say so."""
-    ok = call.result is not None and not _ERROR.match(call.result)
-    return ToolUse(call.name, json.encode(call.args or {}), json.encode(parsed(call.result or "")), ok)
+    args = call.args or {}
+    ok = call.result is not None and prefetch.Call(call.name, args, call.result).ok
+    return ToolUse(call.name, json.encode(args), json.encode(parsed(call.result or "")), ok)
 
 
 def _seconds(run: Run[Any]) -> float:
