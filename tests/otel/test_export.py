@@ -7,6 +7,14 @@ import sys
 import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
+
+import edgewise as ew
+from edgewise import otel
+from tests.cluster import flows
+from tests.cluster.conftest import cluster, temporal_server
+
+__all__ = ["cluster", "temporal_server"]
 
 FLOW = """
 import edgewise as ew
@@ -84,3 +92,25 @@ async def test_spans_reach_an_otlp_receiver(peers, tmp_path):
 async def test_a_protocol_that_is_not_spoken_is_reported_and_the_run_goes_on(peers, tmp_path):
     assert "For gRPC" in await run_command(peers, tmp_path, OTEL_EXPORTER_OTLP_PROTOCOL="grpc")
     assert peers.bodies == []
+
+
+async def test_a_workers_run_nests_under_whoever_handed_it_over(peers, cluster, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{peers.port}")
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "50")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    cluster.worker()
+    cluster.open()
+    provider = TracerProvider()
+    otel.instrument(provider)
+    try:
+        for resumed in (False, True):
+            peers.bodies.clear()
+            with provider.get_tracer("shop").start_as_current_span("request") as caller:
+                await (ew.answer("order", True) if resumed else flows.fulfil.using(id="order").run("a1"))
+            await cluster.until(lambda: "invoke_workflow fulfil" in peers.spans())
+            span = peers.spans()["invoke_workflow fulfil"]
+            assert int.from_bytes(span.trace_id) == caller.context.trace_id
+            assert int.from_bytes(span.parent_span_id) == caller.context.span_id
+            assert {a.key: a.value.bool_value for a in span.attributes}["edgewise.run.resumed"] is resumed
+    finally:
+        otel.uninstrument()

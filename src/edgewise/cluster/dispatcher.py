@@ -16,7 +16,7 @@ from edgewise.cluster.temporal import Temporal
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Store, not_found
-from edgewise.runtime import entries
+from edgewise.runtime import entries, observers
 from edgewise.runtime.dispatch import Claim, Hook
 from edgewise.runtime.driver import name_of
 from edgewise.runtime.run import Run
@@ -118,6 +118,7 @@ class Workers:
         with self.listener.subscribe(relay.receive) as address:
             handed = r.Handed("", r.now(), address, name_of(options.model), options.chosen_limits.stated())
             handed.budget = pool.budget if pool else None
+            handed.traceparent = observers.active.traceparent() if observers.active else None
             if sink:
                 handed.events, handed.text, handed.resets = True, sink.text, sink.resets
             claim.lease.append(handed)

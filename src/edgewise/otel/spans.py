@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from msgspec import json
 from opentelemetry import trace
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, Tracer
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from edgewise.journal import records as r
 from edgewise.journal.transcript import Opening, position_of
@@ -28,6 +29,7 @@ from edgewise.types.messages import Message, Reply
 
 T = TypeVar("T")
 INHERITED: ContextVar[Attributes | None] = ContextVar("edgewise.otel", default=None)
+W3C = TraceContextTextMapPropagator()
 
 
 class Replaying(NonRecordingSpan):
@@ -125,8 +127,12 @@ class Spans:
             yield span
 
     async def run(self, run: RunState, target: Runnable[..., T], given: Any, work: Awaitable[Outcome[T]]) -> Outcome[T]:
-        own = {"edgewise.run.resumed": len(run.records) > 1}
-        with self._scope_span(run.root, target, given, own, {"edgewise.run.id": run.id}) as span:
+        # The last record is this drive's own.
+        own = {"edgewise.run.resumed": any(not isinstance(each, r.Started | r.Handed) for each in run.records[:-1])}
+        with (
+            trace.use_span(_caller(run), record_exception=False, set_status_on_exception=False),
+            self._scope_span(run.root, target, given, own, {"edgewise.run.id": run.id}) as span,
+        ):
             ended, _, error = outcome = await work
             # Not under gen_ai.usage, which backends sum over a trace, and would then count twice.
             totals: Attributes = {"status": ended.status, "run.calls": run.usage.calls, "run.usd": run.usage.usd}
@@ -203,6 +209,22 @@ class Spans:
                 return
         details |= {"edgewise.step": record.key, "edgewise.text": text if self._content and text else None}
         _live(trace.get_current_span()).add_event(f"edgewise.{name}", _known(details))
+
+    def traceparent(self) -> str | None:
+        carrier: dict[str, str] = {}
+        W3C.inject(carrier, trace.set_span_in_context(_live(trace.get_current_span())))
+        return carrier.get("traceparent")
+
+
+def _caller(run: RunState) -> Span:
+    """The current span, or on a worker that of whoever handed the run over and has not yet seen it stop."""
+    current = trace.get_current_span()
+    for record in () if current.get_span_context().is_valid else reversed(run.records):
+        if isinstance(record, r.Handed):
+            return trace.get_current_span(W3C.extract({"traceparent": record.traceparent or ""}))
+        if isinstance(record, r.Ended) and record.status != "paused":
+            break
+    return current
 
 
 def _call_id(caller: ToolCaller) -> str | None:
