@@ -104,3 +104,13 @@ def test_a_nested_type_becomes_controls_with_its_defaults():
 def test_what_cannot_be_read_is_named(annotation, text, said):
     with pytest.raises(ew.InvalidAnswer, match=said):
         form_of(annotation).read({"answer": [text]})
+
+
+def test_an_untouched_default_comes_back_as_it_was():
+    class Note(BaseModel):
+        remark: str | None = ""
+        lines: list[str] = ["two\nlines", " "]
+
+    form = form_for(Note.model_json_schema())
+    assert form.read(form.filled({})) == Note().model_dump()
+    assert form.read({"answer.remark": ["x"], "answer.lines": ["a\r\nb"]}) == {"remark": "x", "lines": ["a", "b"]}

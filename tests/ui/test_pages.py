@@ -170,9 +170,9 @@ async def test_a_long_timeline_is_paged(http, monkeypatch):
 
 
 async def test_an_approval_shows_all_of_its_arguments_and_what_cannot_be_seen(http):
-    await shop.refund.run("pay \u202egro.live\u202c " + "x" * 150_000 + "END")
+    await shop.refund.run("pay \u202egro.live\u202c\u200f " + "x" * 150_000 + "END")
     page = words(await http.get("/ui/inbox"))
-    assert "pay ⟨U+202E⟩gro.live⟨U+202C⟩" in page and "xEND" in page and "\u202e" not in page
+    assert "pay ⟨U+202E⟩gro.live⟨U+202C⟩⟨U+200F⟩" in page and "xEND" in page and "\u202e" not in page
 
 
 async def test_an_answer_applies_once_and_only_to_what_was_shown(serve):

@@ -76,6 +76,8 @@ class Field(Struct):
             own = (any(given) for name, given in posted.items() if f"{name}.".startswith(f"{self.name}."))
             if not any(own):
                 return UNSET
+        if self.kind in ("text", "lines") and texts == self.filled(UNSET).get(self.name):
+            return self.default  # untouched, and a box cannot tell "" from None, or a line break from two items
         match self.kind:
             case "object":
                 values = {key: part.read(posted) for key, part in self.parts.items()}

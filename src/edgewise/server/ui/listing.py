@@ -19,7 +19,7 @@ from edgewise.server.ui.detail import input_of
 from edgewise.server.ui.text import duration, money, preview
 from edgewise.types.trace import Status
 
-PAGE = 50
+PAGE = 25  # each row costs a browser most of a millisecond
 SAMPLE = 200  # the latest runs of a flow, over which it is summarised
 FLOWS = 8  # summarised on the list
 RECOUNTED = 10  # running runs on a page whose spend is read from their records

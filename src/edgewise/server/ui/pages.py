@@ -8,7 +8,6 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
-from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException as AnyHTTPException
 
 from edgewise.journal import records as r
@@ -18,7 +17,7 @@ from edgewise.runtime.runnable import Runnable
 from edgewise.server.access import Access, Caller
 from edgewise.server.statuses import OF_REQUESTS, json_response
 from edgewise.server.ui import charts, detail, inbox, listing, privacy
-from edgewise.server.ui.render import HEADERS, STATIC, Links, page
+from edgewise.server.ui.render import HEADERS, STATIC, Assets, Links, page
 from edgewise.server.ui.resume import NotResumed
 from edgewise.server.ui.timeline import Timeline
 from edgewise.types.errors import AlreadyAnswered, EdgewiseError, InvalidAnswer
@@ -46,7 +45,7 @@ class Pages(FastAPI):
         super().__init__(openapi_url=None, exception_handlers=dict.fromkeys(handled, _on_error))
         self.answer, self.flows = answer, flows or {}
         self.include_router(_router, dependencies=[Depends(identify)])
-        self.mount("/static", StaticFiles(directory=STATIC))
+        self.mount("/static", Assets(directory=STATIC))
 
 
 _router = APIRouter()

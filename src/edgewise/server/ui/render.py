@@ -7,7 +7,9 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Request, Response
+from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from edgewise.journal import records as r
 from edgewise.server.ui import text
@@ -45,6 +47,7 @@ _templates.filters |= {
 }
 _templates.globals |= {
     "now": r.now,
+    "logo": Markup((STATIC / "icon.svg").read_text()),  # as an <img>, it would be a second document to build
     "edition": hashlib.sha256(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))).hexdigest()[:8],
 }
 
@@ -53,6 +56,15 @@ def compile_templates() -> None:
     """Spare the first visitor the wait."""
     for name in _templates.list_templates():
         _templates.get_template(name)
+
+
+class Assets(StaticFiles):
+    """Their addresses hold the `edition`, so a browser need not ask again before it paints."""
+
+    def file_response(self, *args: Any, **kwargs: Any) -> Response:
+        response = super().file_response(*args, **kwargs)
+        response.headers["Cache-Control"] = "max-age=31536000, immutable"
+        return response
 
 
 class Links:
