@@ -1,6 +1,5 @@
 """Find, parse and link source files. Nothing here imports or runs them."""
 
-import ast
 import json
 import os
 import re
@@ -16,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from edgewise.check import sdks
+from edgewise.check import sdks, syntax
 from edgewise.types.errors import UsageError
 
 MAX_BYTES = 8_000_000
@@ -50,10 +49,9 @@ class Source:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # a bad escape in the user's file is not ours to report
-                self.tree = ast.parse(self.text)
+                self.tree = syntax.parse(self.text)
         except SyntaxError as error:
-            python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
-            raise Unreadable(f"it does not parse as {python}: {error.msg}", error.lineno or 1) from None
+            raise Unreadable(f"it does not parse: {error.msg}", error.lineno or 1) from None
         except (RecursionError, MemoryError):
             raise Unreadable("it is nested too deeply") from None
         except ValueError as error:
