@@ -66,8 +66,8 @@ def test_writes_that_an_agent_can_reach(project):
 def test_the_tools_of_an_mcp_server(project):
     report = project.check("""
         from edgewise import mcp
-        server = mcp.Client("http://127.0.0.1:8000/mcp")
-        tools = [server.tool("find", effect="read"), server.tool("erase", effect="write"), server.tool("other")]
+        server = mcp.Client("http://127.0.0.1:8000/mcp", reads=["other"])
+        tools = [server.tool("find", effect="read"), server.tool("erase"), server.tool("other")]
         agent = ew.Agent(tools=tools, limits=ew.Limits(turns=2))
     """)
     assert [each.message.partition(",")[0] for each in report.findings] == ["agent can reach the write erase"]

@@ -15,6 +15,7 @@ DATA_METHODS = frozenset(
 SAME_TEXT = words("strip lstrip rstrip lower upper casefold title capitalize copy model_dump to_dict dict")
 ADDS_ONE = re.compile(r"append(?:left)?$|add$|insert$|put(?:_nowait)?$|push$|add_\w*message$")
 ADDS_MANY = words("extend update extendleft add_messages")
+ADDS_TO_FIRST = words("heapq.heappush bisect.insort bisect.insort_left bisect.insort_right")
 
 LOGGING_ROOTS = words("""
     logging warnings traceback pprint rich loguru structlog logfire streamlit colorama termcolor tqdm IPython click
@@ -79,4 +80,5 @@ PASSES_THROUGH = words("""
     asyncio.create_task asyncio.ensure_future asyncio.wait_for asyncio.shield asyncio.as_completed textwrap.dedent
     inspect.cleandoc concurrent.futures.as_completed contextlib.aclosing contextlib.closing
 """)
+SWALLOWS = re.compile(r"\.(?:suppress|raises)$|^(?:tenacity|stamina)\.")  # context managers that stop an exception
 RETRY_DECORATOR = re.compile(r"retry|backoff", re.IGNORECASE)

@@ -30,6 +30,7 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
+from edgewise.check.source import Site
 from edgewise.check.steps import UNKNOWN, Action, Call, Exit, Loop, Unresolved, observed
 
 if TYPE_CHECKING:
@@ -228,7 +229,8 @@ def _construct(f: Frame, cls: Class, args: Args) -> Value:
         return value
     declared = definitions.declared_fields(cls)
     obj.fields = dict(zip(declared, args.positional, strict=False)) | args.named
-    if args.spread is None:
+    from_environment = any(base.path.endswith(".BaseSettings") for base in definitions.library_bases(cls))
+    if args.spread is None and not from_environment:
         for name, (owner, node) in declared.items():
             if name not in obj.fields and node.value and not isinstance(node.value, ast.Call):
                 default = owner.frame.names.get(name, ANY)
@@ -265,13 +267,16 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
     elif summary:
         for value in args.values:
             objects.forget(value)
+            if summary.stored:
+                objects.handed_over(value, summary.stored)
+        reading.stored |= summary.stored
         given = f.derived(args.values)
         reading.skimmed |= not reading.close
         if name == "__init__" and callee.owner:
             for obj in args.positional[0].objects if args.positional else ():
                 obj.fields = hints.any_of(f, callee.owner).fields | obj.fields
         step = Call(site, callee.name, summary.steps, counts, reads=given.taint)
-        step.tick = f.model_call(site) if summary.asks else f.program.tick()
+        step.tick = f.model_call(_origin(f, summary) if args.generic else site) if summary.asks else f.program.tick()
         if summary.asks:
             result = summary.result.tainted(frozenset({step.tick}), summary.result.grade or Grade.DATA)
         else:
@@ -288,6 +293,13 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
     if counts and not (asks or args.shares_state) and f.output_in(args.values)[1] == Grade.REQUEST:
         f.emit(Action(site, callee.name, runs=f.output_in(args.values)[0], hidden=True))
     return result
+
+
+def _origin(f: Frame, summary: Summary) -> Site:
+    """The model call that best explains a function's label, for when there is no call to the function to point at."""
+    facts = f.program.labeller.facts(summary.steps)
+    choice = facts.cycle.choice if facts.cycle else facts.choice
+    return (choice and f.program.origins.get(max(choice.taint) & ~1)) or facts.ask or Site(f.source, 1)
 
 
 def _wanted(f: Frame, callee: Function, summary: Summary | None, args: Args, closure: bool) -> bool:

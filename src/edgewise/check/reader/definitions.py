@@ -109,6 +109,12 @@ def member(classes: list[Class], name: str) -> Value | None:
     return next((cls.frame.names[name] for cls in classes if name in cls.frame.names), None)
 
 
+def methods(cls: Class, wanted: tuple[str, ...]) -> list[Function]:
+    classes = lineage(cls)
+    found = [member(classes, name) for name in wanted]
+    return [ref for value in found if value for ref in value.refs if isinstance(ref, Function)]
+
+
 def declared_fields(cls: Class) -> dict[str, tuple[Class, ast.AnnAssign]]:
     """The annotated attributes, in the order that a dataclass takes them."""
     if cls.fields is None:

@@ -29,6 +29,7 @@ class Reading(Struct, eq=False):
     skimmed: bool = False  # some summary did stand in
     loops: int = 0
     saved: Taint = CLEAN  # model output that has been written to a file, and that a command may then run
+    stored: set[str | None] = set()  # the fields that it sets in what a caller passed, and None if it adds items
     stack: list[Function] = []
     recursive: dict[ast.AST, tuple[Site, Args]] = {}
     running: list[Ref] = []  # agents and graphs, which may hold one another

@@ -169,7 +169,7 @@ def _constrained(f: Frame, value: Value, note: ast.Call) -> Value:
     if note.args and (key := {"MaxLen": "max_length", "Le": "le"}.get(dotted(note.func).rpartition(".")[2])):
         limits[key] = note.args[0]
     if limit := limits.get("max_length") or limits.get("max_items"):
-        return objects.at_most(f, value, expressions.quietly(f, limit).most)
+        return objects.at_most(f, value, expressions.quietly(f, limit).most, stated=value is ANY)
     if limit := limits.get("le") or limits.get("lt"):
         return Value(most=expressions.quietly(f, limit).most, size=24)
     return value

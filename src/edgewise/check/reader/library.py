@@ -42,6 +42,9 @@ def call(f: Frame, callee: Obj, args: Args, owner: Value | None) -> Value:
             return special(f, args)
         if path in names.PASSES_THROUGH and args.positional:
             return _same_items(f, path, args)
+        if path in names.ADDS_TO_FIRST and len(args.positional) > 1:
+            objects.add(f, *args.positional[:2])
+            return NONE
         if native.is_edgewise(callee):
             return native.call(f, callee, args)
     if not path.startswith("builtins.") and (result := graphs.call(f, callee, args) or foreign.call(f, callee, args)):
@@ -114,14 +117,20 @@ def is_callable(value: Value) -> bool:
 
 def _is_library_function(path: str, value: Value, args: Args) -> bool:
     """`input` in `asyncio.to_thread(input)`, or a client's method in the same place."""
-    if not path.endswith((".to_thread", ".run_in_executor", ".submit")) or not value.objects:
+    if not (objs := value.objects):
+        return False
+    if objs[0].path == "edgewise.ask":
+        return True
+    if not path.endswith((".to_thread", ".run_in_executor", ".submit")):
         return False
     return value is args.get("", int(path.endswith(".run_in_executor")))
 
 
 def _callbacks(f: Frame, path: str, args: Args) -> Value | None:
     """Read the functions that a library is handed."""
-    given = [value for value in args.values if is_callable(value) or _is_library_function(path, value, args)]
+    given = [
+        value for value in args.values if value.refs and (is_callable(value) or _is_library_function(path, value, args))
+    ]
     if not given:
         return None
     last = path.rpartition(".")[2]

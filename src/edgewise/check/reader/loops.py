@@ -51,6 +51,7 @@ def repeat(f: Frame, loop: Loop, one_pass: Callable[[], object]) -> list[dict[st
 
 def each(f: Frame, node: ast.stmt | ast.expr, items: Value, read: Callable[[Value], object]) -> list[dict[str, Value]]:
     """Emit a loop that calls `read` with one of `items`."""
+    objects.iterated(f, items, node)
     path = next((obj.path for obj in items.objects if obj.path), "")
     endless = path in ("itertools.count", "itertools.cycle", "itertools.repeat")
     loop = Loop(f.site(node), [], "while" if endless else "range" if path == "range" else "rows")
@@ -95,6 +96,8 @@ def while_(f: Frame, node: ast.While) -> None:
         statements.block(f, node.body)
 
     breaks = repeat(f, loop, one_pass)
+    if loop.most < UNKNOWN:  # the body may have moved the limit, as in `while i < len(queue)`
+        loop.most = max(loop.most, min(_counts(f, node, starts), default=UNKNOWN))
     if any(isinstance(part, ast.Call) for part in ast.walk(node.test)):
         expressions.read(f, node.test)  # the test runs once more than the body
     f.live = not forever

@@ -9,7 +9,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from edgewise.check.reader import calls, foreign, hints, library, objects, prompts, settings
+from edgewise.check.reader import calls, foreign, hints, library, objects, prompts, servers, settings
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -43,6 +43,8 @@ from edgewise.check.steps import (
 )
 
 _HANDED = re.compile(r"\.(?:Agent|Flow|Tool)(?:\.(?:run|stream|resume|using))?$")
+# These run a flow that only the journal or a file names, or call a model outside any run's limits.
+_RUNS_UNSEEN = re.compile(r"edgewise\.(?:resume|answer|.*Model\.complete|evals\..*(?:evaluate|compare)|batch\..*\.run)")
 _VALUES = ("now", "random", "sleep")
 
 
@@ -54,9 +56,7 @@ def call(f: Frame, callee: Obj, args: Args) -> Value:
     """A call to something in the `edgewise` package."""
     name, site = callee.path.rpartition(".")[2], f.site(args.node)
     if name == "tool" and callee.path.startswith("edgewise.mcp."):
-        # The server runs it, in a process of its own, and says what its effect is unless the source does.
-        given = Args(args.node, named={"effect": ANY} | args.named)
-        return refer(Native("tool", (args.get("tool", 0) or ANY).string or "a server's tool", site, given, NONE))
+        return refer(servers.tool(f, callee.parent, (args.get("tool", 0) or ANY).string, args))
     # An instance of a subclass, or one that is known only by its annotation.
     handed = _HANDED.search(callee.path) and (
         callee.args or any(each.born and each.generic for each in foreign.ancestry(callee))
@@ -88,8 +88,8 @@ def call(f: Frame, callee: Obj, args: Args) -> Value:
         if (cap := args.get("max_items")) and cap.const is not None:
             items = objects.at_most(f, items, cap.most, stated=True)
         return library.mapped(f, args, args.get("fn", 0) or ANY, items, [])
-    if name in ("resume", "answer") and callee.path.count(".") == 1:
-        f.emit(Unresolved(site, calls.written(args)))  # it goes on with whichever flow the run is of
+    if _RUNS_UNSEEN.fullmatch(callee.path):
+        f.emit(Unresolved(site, calls.written(args)))
     if name in _VALUES:
         return ANY
     if ".context." in callee.path:  # a method of the user's own deps
@@ -226,7 +226,9 @@ def _turns(f: Frame, agent: Native, args: Args) -> Value:
     output = given.get("output") or NONE
     tools = objects.members(f, given.get("tools") or (ANY if given.spread and agent.kind == "agent" else NONE))
     ask = Ask(site, agent.name, f.model_call(site), reads, native=True)
-    if not (memory or given.spread or args.spread) and size(prompt) < UNKNOWN:
+    # Prefetched results go into the first request, and a guard may give back more than it was given.
+    added_to = any((given.get(key) or NONE).const is not None for key in ("prefetch", "input_guard"))
+    if not (memory or added_to or given.spread or args.spread) and size(prompt) < UNKNOWN:
         schemas = 0 if output.const is None else hints.schema_size(output)
         schemas += sum(_schema_size(tool) for tool in tools)
         ask.input_tokens = size(prompt) + size(instructions) + 2 * schemas  # a schema may go in the prompt as well
@@ -274,6 +276,9 @@ def _offered(f: Frame, ref: Ref, args: Args, ruled: frozenset[str]) -> None:
     elif isinstance(ref, (Function, Partial)):
         defined = next(iter(_functions(ref.target if isinstance(ref, Partial) else refer(ref))), None)
         _tool(f, Native("tool", name, defined.site if defined else site, given.having(), refer(ref)), given, guarded)
+    elif isinstance(ref, Obj) and (listed := servers.listed(f, ref)):
+        for each in listed:
+            _offered(f, each, args, ruled)
     elif isinstance(ref, Obj) and is_edgewise(ref):  # from an MCP server, which runs in a process of its own
         f.emit(Call(site, "a server's tool", [], True, Policy(site, False, True, True)))
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from edgewise.check import names, sdks
-from edgewise.check.reader import calls, definitions, expressions, hints, program
+from edgewise.check.reader import calls, definitions, expressions, hints, library, program
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import (
     ANY,
@@ -31,6 +31,8 @@ from edgewise.check.reader.values import (
 from edgewise.check.steps import UNKNOWN
 
 UTF8_MOST = 4  # bytes in one character
+EXITING = ("__exit__", "__aexit__")
+ITERATING = ("__iter__", "__aiter__", "__next__", "__anext__")
 
 
 def is_unknown(value: Value) -> bool:
@@ -267,10 +269,27 @@ def forget(value: Value) -> None:
                 obj.items = obj.items.blurred()
 
 
+def handed_over(value: Value, stored: frozenset[str | None], depth: int = 3) -> None:
+    """Stop trusting what a callee may have changed in an object, given the names that it stores under."""
+    if None in stored and not (value.refs or value.consts):
+        value.most = UNKNOWN
+    for obj in value.objects if depth else ():
+        if obj.kind == "instance":
+            for name, field in obj.fields.items():
+                if name in stored and not field.refs:
+                    obj.fields[name] = field.blurred()
+                elif field.refs:
+                    if name in stored or None in stored:
+                        forget(field)
+                    handed_over(field, stored, depth - 1)
+
+
 def store(f: Frame, owner: Value, name: str | None, value: Value) -> None:
     """`owner.name = value`, or `owner[key] = value` with no `name` when the key is not constant."""
     value = value.tainted(f.own(f.control | f.inherited))
     for obj in owner.objects:
+        if obj.generic:
+            f.reading.stored.add(name)
         if name is None:
             obj.items = join(obj.items, value).blurred()
         else:
@@ -299,6 +318,8 @@ def extend(f: Frame, owner: Value, more: Value) -> None:
 
 def touch(f: Frame, node: ast.expr, owner: Value, added: list[Value]) -> None:
     """A change in place to a variable that has no object to record it in."""
+    if not (owner.refs or owner.consts):
+        owner.most = UNKNOWN  # for the caller too, if it is an argument
     if not owner.refs and isinstance(node, ast.Name) and node.id in f.names:
         f.names[node.id] = join(owner, f.derived(added)).blurred()
 
@@ -316,12 +337,19 @@ def entered(f: Frame, value: Value, node: ast.stmt) -> Value:
 
 def exited(f: Frame, manager: Value, node: ast.stmt) -> None:
     """Leaving a `with` counts only if it reaches a model."""
-    for obj in manager.objects:
-        for name in ("__exit__", "__aexit__") if obj.cls else ():
-            found = definitions.member(definitions.lineage(obj.cls), name) if obj.cls else None
-            for ref in found.refs if found else ():
-                if isinstance(ref, Function) and (summary := f.program.summary(ref)) and summary.asks:
-                    calls.function(f, ref, Args(node, [manager], spread=ANY), counts=False)
+    for method in _asking(f, manager, EXITING):
+        calls.function(f, method, Args(node, [manager], spread=ANY), counts=False)
+
+
+def iterated(f: Frame, items: Value, node: ast.stmt | ast.expr) -> None:
+    """The same for the project's own iterators."""
+    for method in _asking(f, items, ITERATING):
+        library.any_number_of_times(f, refer(Partial(refer(method), [items])), Args(node))
+
+
+def _asking(f: Frame, value: Value, wanted: tuple[str, ...]) -> list[Function]:
+    found = [method for obj in value.objects if obj.cls for method in definitions.methods(obj.cls, wanted)]
+    return [method for method in found if (summary := f.program.summary(method)) and summary.asks]
 
 
 def data_method(f: Frame, owner: Value, name: str, args: Args) -> Value:

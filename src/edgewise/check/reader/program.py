@@ -31,6 +31,7 @@ class Summary(Struct, eq=False):
     result: Value
     asks: bool
     statements: int  # that were read for it
+    stored: frozenset[str | None]
 
 
 class Entry(Struct, eq=False):
@@ -168,7 +169,10 @@ class Program:
         finally:
             self._nesting -= 1
             self._begun.discard(function.node)
-        self._summaries[function.node] = Summary(frame.steps, result, frame.reading.asked, frame.reading.statements)
+        done = frame.reading
+        self._summaries[function.node] = Summary(
+            frame.steps, result, done.asked, done.statements, frozenset(done.stored)
+        )
         return self._summaries[function.node]
 
     def _read(self, function: Function, close: bool) -> tuple[Frame, Value]:

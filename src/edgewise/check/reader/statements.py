@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -11,9 +12,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from edgewise.check import names
 from edgewise.check.reader import definitions, expressions, hints, loops, objects
 from edgewise.check.reader.frame import Frame, Names, dotted, merge
-from edgewise.check.reader.values import ANY, NONE, NOTHING, Native, Ref, Value, join, refer, union
+from edgewise.check.reader.values import ANY, NONE, NOTHING, Native, Obj, Ref, Value, join, refer, union
 from edgewise.check.steps import Branch, Exit, ExitKind, Try, observed
 
 _SHAPE = re.compile(r"isinstance|match|json|parsed|response|result|content|text")
@@ -191,6 +193,7 @@ def _match(f: Frame, node: ast.Match) -> None:
     subject = expressions.read(f, node.subject)
     test = subject if not subject.refs else f.derived([subject])
     unmatched = list(subject.consts) if not subject.open and not subject.refs else [...]
+    steps = f.steps
 
     def read_case(case: ast.match_case) -> None:
         for pattern in ast.walk(case.pattern):
@@ -199,7 +202,10 @@ def _match(f: Frame, node: ast.Match) -> None:
                     name, subject if pattern is case.pattern and isinstance(pattern, ast.MatchAs) else test.blurred()
                 )
         if case.guard:
+            outer = f.divert()
             guard = expressions.test(f, case.guard)
+            if tried := f.restore(outer):  # a guard that fails is paid for as well as a later case
+                steps.append(Branch(f.site(case.guard), [tried, []], ["guard", ""]))
             branch(f, case.guard, guard, [("yes", partial(block, f, case.body)), ("no", lambda: None)])
         else:
             block(f, case.body)
@@ -224,11 +230,13 @@ def _try(f: Frame, node: ast.Try | ast.TryStar) -> None:
     raised = {k: v if before.get(k) is v else join(before.get(k, NOTHING), v).blurred() for k, v in f.names.items()}
     ends = [f.names] if f.live else []
     for handler in node.handlers:
-        f.names, f.live, f.handling = dict(raised), True, True
+        f.names, f.live, f.handling, exits = dict(raised), True, True, f.exits
         if handler.name:
             f.bind(handler.name, ANY)
         block(f, handler.body)
         step.handlers.append(f.divert())
+        if f.yielded and (f.live or f.exits > exits):
+            f.yielded.swallows = True
         if f.live:
             ends.append(f.names)
     f.names, f.live, f.handling = merge(ends) if ends else raised, True, handling
@@ -245,13 +253,24 @@ def _with(f: Frame, node: ast.With | ast.AsyncWith) -> None:
         manager = expressions.read(f, item.context_expr)
         objects.exited(f, manager, node)  # read first, since it runs however the body ends
         value = objects.entered(f, manager, node)
-        swallows |= any(obj.path.endswith((".suppress", ".raises")) for obj in value.objects)
+        swallows |= any(map(_swallows, manager.objects))
         if item.optional_vars:
             assign(f, item.optional_vars, value)
     if swallows:
         _try(f, ast.Try(node.body, [ast.ExceptHandler(None, None, [])], [], [], lineno=node.lineno))
     else:
         block(f, node.body)
+
+
+def _swallows(manager: Obj) -> bool:
+    """Whether the lines after a `with` may run though its body raised."""
+    if manager.cls is None:
+        return manager.swallows or bool(names.SWALLOWS.search(manager.path))
+    return any(
+        isinstance(node, ast.Return) and node.value and getattr(node.value, "value", True)
+        for method in definitions.methods(manager.cls, objects.EXITING)
+        for node in ast.walk(method.node)
+    )
 
 
 def _import(f: Frame, node: ast.Import) -> None:
@@ -295,3 +314,5 @@ READERS: dict[type[ast.stmt], Callable[[Frame, Any], object]] = {
     ast.AsyncFunctionDef: lambda f, node: definitions.function(f, node),
     ast.ClassDef: lambda f, node: definitions.class_(f, node),
 }
+if sys.version_info >= (3, 12):
+    READERS[ast.TypeAlias] = lambda f, node: assign(f, node.name, expressions.quietly(f, node.value))

@@ -40,7 +40,7 @@ class Ref:
 
 
 class Value(Struct, eq=False):
-    """Never changed once made. `open` means that it may be something besides its `refs` and `consts`."""
+    """Once made, it can only lose its `most`. `open` means that it may be something besides its `refs` and `consts`."""
 
     refs: tuple[Ref, ...] = ()
     consts: tuple[object, ...] = ()
@@ -196,6 +196,7 @@ class Obj(Struct, Ref, eq=False):
     generic: bool = False  # stands for whatever a caller may pass
     changed: bool = False
     stated: bool = False  # the source caps its length, though perhaps at a number that is computed
+    swallows: bool = False  # a generator that goes on after an exception at its `yield`
     site: Site | None = None  # of `args`
 
 
