@@ -3,9 +3,10 @@
 import asyncio
 import threading
 from dataclasses import dataclass
-from typing import Required, TypedDict
+from typing import Annotated, Required, TypedDict
 
 import pytest
+from pydantic import AfterValidator, BaseModel
 
 import edgewise as ew
 from edgewise.runtime import entries
@@ -257,3 +258,28 @@ async def test_a_question_is_still_listed_once_its_neighbour_is_answered():
 
     await ew.answer((await both.run()).questions[0].id, "ok", resume=False)
     assert [question.subject for question in await ew.waiting()] == ["b"]
+
+
+async def test_a_validator_that_would_apply_twice_is_refused():
+    class Price(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+    @ew.tool(effect="read")
+    async def quote() -> Price:
+        return Price(cents=5)
+
+    @ew.flow
+    async def pay(price: Price) -> int:
+        return price.cents
+
+    for work in (quote(), pay(Price(cents=5))):
+        with pytest.raises(ew.EdgewiseError, match="A validator changes"):
+            await work
+
+
+async def test_a_parameter_may_be_called_self():
+    @ew.flow
+    async def link(self: str) -> str:
+        return self
+
+    assert await link(self="a") == (await link.run(self="a")).output == "a"

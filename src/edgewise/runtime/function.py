@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from edgewise.runtime.entries import entry_of, register
 from edgewise.runtime.runnable import Options, Runnable
-from edgewise.runtime.shapes import Parameters, Shape, Signature, local_names
+from edgewise.runtime.shapes import Parameters, Shape, Signature, local_names, restore
 from edgewise.types.errors import UsageError
 
 P = ParamSpec("P")
@@ -69,4 +69,4 @@ class Function(Runnable[P, T]):
         return self.parameters.dump(given)
 
     def load_input(self, data: bytes) -> dict[str, Any]:
-        return self.parameters.parse(data)
+        return restore(self.parameters.parse, self.parameters.dump, data, f"the arguments of {self.name}")

@@ -116,7 +116,7 @@ class Runnable(Generic[P, T]):
     def with_choices_of(self, other: "Runnable[..., Any]") -> Self:
         return self.using(model=other.options.model, deps=other.options.deps if other.options.pinned else None)
 
-    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
         given = await self.prepare(args, kwargs)
         if parent := CURRENT.get():
             return await self.nested(parent.child(self._position(parent)), given)
@@ -131,7 +131,7 @@ class Runnable(Generic[P, T]):
         work = enter(branch, self.name, self.options, self.execute, given)
         return await (observers.active.scope(branch, self, given, work) if observers.active else work)
 
-    async def run(self, *args: P.args, **kwargs: P.kwargs) -> Run[T]:
+    async def run(self, /, *args: P.args, **kwargs: P.kwargs) -> Run[T]:
         """Like a call, but a failure or a wait is reported in the `Run`, not raised."""
         given = await self.prepare(args, kwargs)
         if parent := CURRENT.get():
@@ -158,7 +158,7 @@ class Runnable(Generic[P, T]):
         """Stop a run that this object started, and undo its writes."""
         return await control.stop_with(self, id, by, even_if_done)
 
-    async def stream(self, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[Event[T]]:
+    async def stream(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[Event[T]]:
         """Yield events as they happen. The last is "done" or "waiting"; a failure is raised.
 
         Closing the iterator early pauses the run, once any write in flight has finished.

@@ -100,9 +100,21 @@ class Shape:
 
     def load(self, data: bytes) -> Any:
         try:
-            return self.parse(data)
+            return restore(self.parse, self.dump, data, self.what)
         except ValueError as error:
             raise NotStorable(f"As stored, {self.what} does not fit its annotation: {explain(error)}.") from None
+
+
+def restore(parse: Callable[[bytes], Any], dump: Callable[[Any], bytes], data: bytes, what: str) -> Any:
+    """A stored value. Its validators run once more, so one that changes a value each time would give a wrong one."""
+    value = parse(data)
+    # One change alone may be an edit to the type since the value was stored.
+    if (once := dump(value)) != data and dump(twice := parse(once)) != once and twice != value:
+        raise NotStorable(
+            f"A validator changes {what} each time that it is read back from the journal. Make it leave a valid value "
+            "as it is, or do the conversion in your own code."
+        )
+    return value
 
 
 class Parameters(Protocol):

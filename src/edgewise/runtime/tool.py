@@ -75,7 +75,7 @@ class Tool(Function[P, T]):
     def reference(self) -> str:
         return f"{PurePath(self.entry.file).name}:{self.name}" if self.entry else self.name
 
-    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
         branch = CURRENT.get()
         if branch is None or self.options is not NO_OPTIONS:
             return await super().__call__(*args, **kwargs)
