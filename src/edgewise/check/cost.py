@@ -16,6 +16,10 @@ def times(count: float, each: float) -> float:
     return count * each if count and each else 0
 
 
+def _greater(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
+    return a if a == b else tuple(map(max, a, b))
+
+
 class Spend(Struct, frozen=True):
     """The most calls, tokens and dollars, and the most of each in any one call."""
 
@@ -29,14 +33,14 @@ class Spend(Struct, frozen=True):
         if not (self.calls and other.calls):
             return self if self.calls else other
         a, b = self, other
-        dearest = tuple(map(max, a.dearest, b.dearest))
+        dearest = _greater(a.dearest, b.dearest)
         return Spend(a.calls + b.calls, a.input + b.input, a.output + b.output, a.usd + b.usd, dearest)
 
     def either(self, other: "Spend") -> "Spend":
         if not (self.calls and other.calls):
             return self if self.calls else other
         a, b = self, other
-        dearest = tuple(map(max, a.dearest, b.dearest))
+        dearest = _greater(a.dearest, b.dearest)
         return Spend(max(a.calls, b.calls), max(a.input, b.input), max(a.output, b.output), max(a.usd, b.usd), dearest)
 
     def repeated(self, n: float) -> "Spend":

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from edgewise.check.patterns import Pattern
+
 MAX_SENTENCE = 600  # characters; a longer run of text is data
 _TOOL = "\x00"  # stands for a tool's name while a sentence is matched
 _BREAK = re.compile(r"\n\s*\n|\n(?=\s*(?:[-*•#<]|\d+[.)]|[A-Z]))|(?<=[^\d\s][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=\S)")
@@ -27,8 +29,8 @@ _COUNT = (
 )
 
 
-def _pattern(*options: str) -> re.Pattern[str]:
-    return re.compile("|".join(options), re.IGNORECASE)
+def _pattern(*options: str) -> Pattern:
+    return Pattern("|".join(options), re.IGNORECASE)
 
 
 _ORDER = _pattern(
@@ -80,7 +82,10 @@ def sentences(prompt: str) -> Iterator[tuple[int, str]]:
 def flowchart(prompt: str, tools: Sequence[str] = ()) -> Iterator[Sentence]:
     """With no `tools`, any snake_case word after "call" or "use" is taken for one."""
     spelled = {form.lower(): tool for tool in tools for form in (tool, tool.replace("_", " ")) if form}
-    known = "".join(rf"\b{re.escape(form)}\b|" for form in sorted(spelled, key=len, reverse=True))
+    lower = " ".join(_MARKUP.sub("", prompt).lower().split())
+    # Compiling is dear, and prompts that name no tool can all share one pattern.
+    mentioned = sorted((form for form in spelled if form in lower), key=len, reverse=True)
+    known = "".join(rf"\b{re.escape(form)}\b|" for form in mentioned)
     names = re.compile(known + _IDENTIFIER, re.IGNORECASE)
     for offset, text in sentences(prompt):
         plain = _MARKUP.sub("", text)

@@ -3,10 +3,7 @@
 import re
 from typing import NamedTuple
 
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from edgewise.check.patterns import Pattern, words
 
 AGENTS_SDK = "agents"
 # Package -> the provider whose prices apply to its model names ("" where the name says, or nothing does).
@@ -37,7 +34,7 @@ def is_sdk(package: str) -> bool:
 
 
 # Endings that mean a model call on any object, since a client is often passed in with no annotation.
-ENDPOINT = re.compile(
+ENDPOINT = Pattern(
     r"(?:^|\.)(?:"
     r"completions(?:\.with_raw_response|\.with_streaming_response)?\.(?:create\w*|parse|stream)"
     r"|responses(?:\.with_raw_response)?\.(?:create|parse|stream)"
@@ -49,19 +46,19 @@ ENDPOINT = re.compile(
     r")$"
 )
 # Endings that other libraries share (Twilio has `messages.create`), so the arguments must name a model or messages.
-SHARED_ENDPOINT = re.compile(
+SHARED_ENDPOINT = Pattern(
     r"(?:^|\.)(?:(?<!threads\.)messages(?:\.with_\w+_response)?\.(?:create|stream|parse)|interactions\.create)$"
 )
 # A request that code makes by hand: the ends of the URLs, and the fields that mark its body.
-HTTP_SEND = re.compile(r"(?:^|\.)(?:post|request|stream|Request)$")
-HTTP_PATH = re.compile(
+HTTP_SEND = Pattern(r"(?:^|\.)(?:post|request|stream|Request)$")
+HTTP_PATH = Pattern(
     r"/(?:chat/completions|v1/(?:messages|responses|completions)|api/(?:chat|generate))\b|:generateContent"
 )
 HTTP_PROMPTS = words("messages prompt")
 # Calls that fetch a reply which an earlier call paid for.
-POLLS = re.compile(r"(?:threads\.runs|responses)\.(?:retrieve|poll)$")
+POLLS = Pattern(r"(?:threads\.runs|responses)\.(?:retrieve|poll)$")
 # Calls whose whole input is in their arguments.
-STATELESS = re.compile(r"(?:completions|messages|responses)\.\w+$|^(?:ollama|litellm)\.|models\.generate_content")
+STATELESS = Pattern(r"(?:completions|messages|responses)\.\w+$|^(?:ollama|litellm)\.|models\.generate_content")
 # Package -> the last names that are model calls in it.
 CALLS = {
     "ollama": words("chat generate"),
@@ -90,12 +87,12 @@ SETTINGS = [
 ]
 
 # LangChain: the classes that are a model, or a fixed chain around one.
-LANGCHAIN_MODEL = re.compile(
+LANGCHAIN_MODEL = Pattern(
     r"\.(?:(?:Azure|Base)?Chat(?!Prompt|Message|Generation|Result)[A-Z]\w*|init_chat_model|\w*LLMs?|(?:Azure)?OpenAI"
     r"|Ollama|Anthropic|GoogleGenerativeAI|HuggingFace(?:Hub|Endpoint|Pipeline)|LlamaCpp|BaseLanguageModel"
     r"|(?<=agents\.)create_(?:react|tool_calling|openai_\w+|structured_chat|json_chat|xml)_agent)(?:\.|$)"
 )
-LANGCHAIN_CHAIN = re.compile(r"\.(?:\w+Chain|RetrievalQA\w*|load_\w+_chain|create_\w+_chain)(?:\.|$)")
+LANGCHAIN_CHAIN = Pattern(r"\.(?:\w+Chain|RetrievalQA\w*|load_\w+_chain|create_\w+_chain)(?:\.|$)")
 RUN = words("invoke ainvoke stream astream astream_events astream_log predict apredict run arun __call__")
 RUN_EACH = words("batch abatch")
 # Methods that give back the same runnable with more settings.
@@ -107,7 +104,7 @@ REPEATING = words("with_retry with_fallbacks")  # these make an unknown number o
 PIPES = words("""
     RunnableLambda RunnableParallel RunnableSequence RunnableMap RunnablePassthrough RunnableWithMessageHistory assign
 """)
-FETCHES = re.compile(r"^langchain.*(?:[rR]etriev|[sS]earch|Loader|\.tools\.|\.utilities\.|[vV]ectorstore)")
+FETCHES = Pattern(r"^langchain.*(?:[rR]etriev|[sS]earch|Loader|\.tools\.|\.utilities\.|[vV]ectorstore)")
 GRAPHS = words("StateGraph MessageGraph Graph")
 
 
@@ -146,7 +143,8 @@ AGENTS = (
     Framework("claude_agent_sdk", words("query ClaudeSDKClient"), words("query"), ("max_turns",), needs_tools=False),
     Framework("anthropic", words("tool_runner"), words("tool_runner"), ("max_iterations",), False, exact=True),
 )
-AGENTS_SDK_RUN = re.compile(r"\.(?:Runner\.run(?:_sync|_streamed)?|run_demo_loop)$")
+AGENT_RUNS = frozenset(name for framework in AGENTS for name in framework.runs)
+AGENTS_SDK_RUN = Pattern(r"\.(?:Runner\.run(?:_sync|_streamed)?|run_demo_loop)$")
 TOOL_SETTINGS = ("tools", "toolsets", "mcp_servers", "functions")
 MEMBER_SETTINGS = ("agent", "agents", "members", "sub_agents")  # agents inside an agent
 TOOL_DECORATORS = words("tool tool_plain toolset")
@@ -167,22 +165,20 @@ TOOL_ARGUMENTS = words("args arguments input")  # data, where the tool's name is
 TOOL_REQUEST = words("tool_calls function_call function_calls tool_use toolUse tool_call requires_action")
 
 # An object that cannot be resolved, but is named like a model. Such a call sets a label and never a bound.
-LLM_NAME = re.compile(r"(?i)(?:^|_)(?:llm|gpt\d*|chatgpt|claude|gemini|openai|anthropic|ollama|groq)(?:$|_)")
-BUILDER_NAME = re.compile(
+LLM_NAME = Pattern(r"(?i)(?:^|_)(?:llm|gpt\d*|chatgpt|claude|gemini|openai|anthropic|ollama|groq)(?:$|_)")
+BUILDER_NAME = Pattern(
     r"^_?(?:get|create|make|build|load|init\w*|setup|set|configure|format|parse|log)_(?!.*(?:response|answer|reply))"
 )
 # Any two of these arguments mark a call to some wrapper around a model.
 LLM_KEYWORDS = words(
     "prompt messages system_prompt user_prompt model engine temperature max_tokens max_new_tokens top_p"
 )
-NOT_TEXT = re.compile(
-    r"image|audio|speech|video|embed|moderat|count|token|cost|log|track|record|trace|span|save|config"
-)
-LLM_CLASS = re.compile(r"LLM|GPT|OpenAI|Claude|Gemini|Llama|Chat(?:Model|Bot|Client)")
-CLIENT_NAME = re.compile(r"model|client|provider|backend|engine|(?:^|_)(?:lm|ai)$", re.IGNORECASE)
-PROMPT_NAME = re.compile(r"messages|prompt|history|conversation", re.IGNORECASE)
-MODEL_PART = re.compile(r"llm|model|chat", re.IGNORECASE)  # in `prompt | model`
-RUNNABLE_NAME = re.compile(r"model|chain|chat|runnable|grader|router|agent|planner|extractor", re.IGNORECASE)
+NOT_TEXT = Pattern(r"image|audio|speech|video|embed|moderat|count|token|cost|log|track|record|trace|span|save|config")
+LLM_CLASS = Pattern(r"LLM|GPT|OpenAI|Claude|Gemini|Llama|Chat(?:Model|Bot|Client)")
+CLIENT_NAME = Pattern(r"model|client|provider|backend|engine|(?:^|_)(?:lm|ai)$", re.IGNORECASE)
+PROMPT_NAME = Pattern(r"messages|prompt|history|conversation", re.IGNORECASE)
+MODEL_PART = Pattern(r"llm|model|chat", re.IGNORECASE)  # in `prompt | model`
+RUNNABLE_NAME = Pattern(r"model|chain|chat|runnable|grader|router|agent|planner|extractor", re.IGNORECASE)
 LLM_METHODS = (
     RUN
     | RUN_EACH
@@ -211,7 +207,7 @@ _HINTS = [
     )
 ]
 _LLM_CALL = re.compile(rf"\.(?:{'|'.join(sorted(LLM_METHODS))})\(")
-_LLM_OWNER = re.compile(rf"(?:{RUNNABLE_NAME.pattern}|{CLIENT_NAME.pattern})\w*$")
+_LLM_OWNER = Pattern(rf"(?:{RUNNABLE_NAME.pattern}|{CLIENT_NAME.pattern})\w*$")
 
 
 def hints_at_a_model(text: str) -> bool:

@@ -94,6 +94,8 @@ def written(args: Args) -> str:
 
 def invoke(f: Frame, callee: Value, args: Args) -> Value:
     """Call a value. If model output selected it, that is the model's choice."""
+    if len(callee.refs) == 1 and not (callee.open or callee.taint):
+        return _call(f, callee.refs[0], args)
     options = [(title(ref), partial(_call, f, ref, args)) for ref in callee.refs]
     if not options or (callee.open and not callee.objects):
         options.append(("other", partial(_call, f, f.new("opaque", written(args)), args)))
@@ -103,6 +105,11 @@ def invoke(f: Frame, callee: Value, args: Args) -> Value:
 
 def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
     plain = name in names.DATA_METHODS or name in names.ADDS_MANY or bool(names.ADDS_ONE.match(name))
+    if len(owner.refs) < 2 and owner.grade != Grade.CHOSEN:  # nearly always, and there is nothing to choose between
+        if owner.refs and not _is_data(owner.refs[0], name, plain):
+            return _method(f, owner.refs[0], owner, name, args)
+        if owner.refs or plain:
+            return objects.data_method(f, owner, name, args)
     options = []
     data: list[Ref] = []
     for ref in owner.refs:
@@ -321,9 +328,12 @@ def _wanted(f: Frame, callee: Function, summary: Summary | None, args: Args, clo
         return False
     if f.output_in(args.values)[0]:
         return summary.statements <= MAX_CALLEE
-    return summary.statements <= MAX_HELPER and bool(
-        summary.result.refs or _brings_objects(args) or any(v.consts for v in args.values)
-    )
+    if summary.statements > MAX_HELPER:
+        return False
+    if summary.result.const is None and not summary.stored:  # it hands nothing back
+        facts = f.program.labeller.facts(summary.steps)
+        return bool(facts.unresolved or facts.assumed) and _brings_objects(args)
+    return bool(summary.result.refs or _brings_objects(args) or any(v.consts and not v.open for v in args.values))
 
 
 def _is_client(ref: Ref) -> bool:

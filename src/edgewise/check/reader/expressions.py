@@ -90,9 +90,9 @@ def lookup(f: Frame, name: str) -> Value | None:
 
 
 def _followed(value: Value) -> Value:
+    if len(value.refs) == 1 and not (value.consts or value.open) and type(only := value.refs[0]) is statements.Import:
+        return only.value or only.resolve()
     imports = [ref for ref in value.refs if isinstance(ref, statements.Import)]
-    if len(value.refs) == 1 and not (value.consts or value.open):
-        return imports[0].resolve()
     rest = value.copy()
     rest.refs = tuple(ref for ref in value.refs if ref not in imports)
     followed = join_all(ref.resolve() for ref in imports)

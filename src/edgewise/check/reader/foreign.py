@@ -119,7 +119,7 @@ def _by_name(f: Frame, callee: Obj, name: str, args: Args) -> Value | None:
     if sdks.NOT_TEXT.search(f"{owner}.{last}".lower()) or sdks.BUILDER_NAME.search(last):
         return None
     keywords = sdks.LLM_KEYWORDS & args.named.keys()
-    made_as = [each.path.rpartition(".")[2] for each in ancestry(callee.parent) if each.args]
+    made_as = (each.path.rpartition(".")[2] for each in ancestry(callee.parent) if each.args)
     likely = (
         (len(keywords) > 1 and (name in sdks.LLM_METHODS or not keywords.isdisjoint(sdks.HTTP_PROMPTS)))
         or (name in sdks.LLM_METHODS and (sdks.LLM_NAME.search(owner) or any(map(sdks.LLM_CLASS.search, made_as))))
@@ -202,7 +202,7 @@ def _raw_call(f: Frame, callee: Obj, args: Args) -> Value:
 
 
 def _framework(callee: Obj, root: str, name: str) -> tuple[sdks.Framework, Obj] | None:
-    for framework in sdks.AGENTS:
+    for framework in sdks.AGENTS if name in sdks.AGENT_RUNS else ():
         runs = name in framework.runs and name != "as_tool" and root.startswith(framework.package)
         if runs and framework.builders.intersection(callee.path.split(".")):
             return framework, callee

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from edgewise.check.reader.program import Program
 
 Names = dict[str, Value]
+_NO_OUTPUT = CLEAN, Grade.NONE
 MAX_PARTS = 10  # of a dotted name
 
 
@@ -29,7 +30,7 @@ class Reading(Struct, eq=False):
     skimmed: bool = False  # some summary did stand in
     loops: int = 0
     saved: Taint = CLEAN  # model output that has been written to a file, and that a command may then run
-    stored: set[str | None] = set()  # the fields that it sets in what a caller passed, and None if it adds items
+    stored: set[str | None] = set()  # the fields that it sets in what a caller may hold, and None if it adds items
     stack: list[Function] = []
     recursive: dict[ast.AST, tuple[Site, Args]] = {}
     running: list[Ref] = []  # agents and graphs, which may hold one another
@@ -90,10 +91,9 @@ class Frame(Struct, eq=False):
 
     def output_in(self, values: Iterable[Value]) -> tuple[Taint, Grade]:
         if not self.reading.asked:
-            return CLEAN, Grade.NONE
+            return _NO_OUTPUT
         taint, grade = deep(values, self.reading.start)
-        taint = self.own(taint)
-        return taint, grade if taint else Grade.NONE
+        return (taint, grade) if taint and (taint := self.own(taint)) else _NO_OUTPUT
 
     def derived(self, values: Iterable[Value], least: Grade = Grade.DATA) -> Value:
         """Something computed from `values`."""

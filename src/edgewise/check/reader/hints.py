@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from edgewise.check import sdks
+from edgewise.check.patterns import words
 from edgewise.check.reader import calls, definitions, expressions, objects
 from edgewise.check.reader.frame import Frame, dotted
 from edgewise.check.reader.values import (
@@ -24,8 +24,8 @@ from edgewise.check.reader.values import (
 )
 from edgewise.check.steps import UNKNOWN
 
-SEQUENCES = sdks.words("list List set Set frozenset Sequence Iterable Iterator AsyncIterator Collection tuple Tuple")
-MAPPINGS = sdks.words("dict Dict Mapping MutableMapping")
+SEQUENCES = words("list List set Set frozenset Sequence Iterable Iterator AsyncIterator Collection tuple Tuple")
+MAPPINGS = words("dict Dict Mapping MutableMapping")
 SCALARS = {"int": Value(size=24), "float": Value(size=24), "bool": Value(size=5), "str": Value(consts=("",))}
 TYPE_MODULES = ("typing.", "typing_extensions.", "collections.abc.")
 BUILTIN_TYPES = frozenset(f"builtins.{name}" for name in (*SEQUENCES, *MAPPINGS, *SCALARS, "bytes", "type"))
@@ -194,7 +194,7 @@ def schema_size(kind: Value, seen: frozenset[Ref] = frozenset()) -> float:
     return total
 
 
-_PLAIN_TYPES = sdks.words(
+_PLAIN_TYPES = words(
     "builtins typing typing_extensions collections enum datetime decimal uuid annotated_types pydantic"
 )
 

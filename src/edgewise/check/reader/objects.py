@@ -288,7 +288,7 @@ def store(f: Frame, owner: Value, name: str | None, value: Value) -> None:
     """`owner.name = value`, or `owner[key] = value` with no `name` when the key is not constant."""
     value = value.tainted(f.own(f.control | f.inherited))
     for obj in owner.objects:
-        if obj.generic:
+        if obj.generic or obj.kind == "instance" or obj.born < f.reading.start:
             f.reading.stored.add(name)
         if name is None:
             obj.items = join(obj.items, value).blurred()

@@ -58,8 +58,8 @@ class Value(Struct, eq=False):
     def tainted(self, taint: Taint, grade: Grade = Grade.DATA) -> Value:
         if not taint:
             return self
-        value = self.copy()
-        value.taint, value.grade = union(self.taint, taint), max(self.grade, grade)
+        value = replace(self)
+        value.taint, value.grade = union(self.taint, taint), grade if grade > self.grade else self.grade
         return value
 
     def blurred(self) -> Value:
@@ -73,11 +73,14 @@ class Value(Struct, eq=False):
 
     @property
     def string(self) -> str | None:
-        return const if isinstance(const := self.const, str) else None
+        return const if not self.open and isinstance(const := self.const, str) else None
 
     @property
     def objects(self) -> list[Obj]:
-        return [ref for ref in self.refs if type(ref) is Obj] if self.refs else []
+        refs = self.refs
+        if len(refs) > 1:
+            return [ref for ref in refs if type(ref) is Obj]
+        return [ref] if refs and type(ref := refs[0]) is Obj else []
 
 
 class Text(Struct, frozen=True):
@@ -123,18 +126,24 @@ def join(a: Value, b: Value) -> Value:
         return a
     if a is NOTHING:
         return b
-    refs = a.refs + tuple([ref for ref in b.refs if ref not in a.refs]) if b.refs else a.refs
-    consts = a.consts + tuple([const for const in b.consts if const not in a.consts]) if b.consts else a.consts
+    # The reader's hottest function: loops and conditionals here are about twice as fast as comprehensions and `max`.
+    refs, consts = a.refs, a.consts
+    for ref in b.refs:
+        if ref not in refs:
+            refs += (ref,)
+    for const in b.consts:
+        if const not in consts:
+            consts += (const,)
     return Value(
         refs[:MAX_OPTIONS],
         consts[:MAX_OPTIONS],
         a.open or b.open or len(refs) > MAX_OPTIONS or len(consts) > MAX_OPTIONS,
-        union(a.taint, b.taint),
-        max(a.grade, b.grade),
-        max(a.most, b.most),
-        max(a.size, b.size),
-        max(a.counter, b.counter),
-        join_texts(a.texts, b.texts),
+        union(a.taint, b.taint) if b.taint else a.taint,
+        a.grade if a.grade > b.grade else b.grade,
+        a.most if a.most > b.most else b.most,
+        a.size if a.size > b.size else b.size,
+        a.counter if a.counter > b.counter else b.counter,
+        join_texts(a.texts, b.texts) if b.texts else a.texts,
     )
 
 
@@ -167,7 +176,8 @@ class Args(Struct, eq=False):
 
     @property
     def values(self) -> list[Value]:
-        return [*self.positional, *self.named.values(), *([self.spread] if self.spread else [])]
+        given = [*self.positional, *self.named.values()] if self.named else self.positional
+        return [*given, self.spread] if self.spread else given
 
     def having(self, *positional: Value) -> Args:
         """Another call made from the same place."""
@@ -256,7 +266,8 @@ def deep(values: Iterable[Value], since: int) -> tuple[Taint, Grade]:
         inner: list[Value] = []
         for value in level:
             if value.taint and max(value.taint) >= since:
-                taint, grade = union(taint, value.taint), max(grade, value.grade)
+                taint = union(taint, value.taint) if taint else value.taint
+                grade = value.grade if value.grade > grade else grade
             for ref in value.refs:
                 if type(ref) is Obj and ref not in seen:
                     seen.add(ref)
