@@ -3,12 +3,15 @@
 import asyncio
 import os
 import signal
+import sys
 import time
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 import edgewise as ew
+from edgewise.runtime.serving import is_serving
 from edgewise.testing import FunctionModel, call
 
 
@@ -138,3 +141,44 @@ class Speaker:
 @ew.flow(model=ew.Model("test:speaker", provider=Speaker()))
 async def speak() -> str:
     return await ew.ask("speak")
+
+
+@ew.flow(model=ew.Model("test:speaker", provider=Speaker()))
+async def look_and_speak() -> str:
+    await look("first")
+    return await ew.ask("speak")
+
+
+@ew.flow(model=DEAR, limits=ew.Limits(output_tokens=100))
+async def label(text: str) -> str:
+    await ew.ask(text)
+    await ship(text)
+    return text.upper()
+
+
+def exhausted(request):
+    happen("refused")
+    raise ew.RateLimited("The day's quota is used up.", retry_after=7200)
+
+
+@ew.flow(model=FunctionModel(exhausted))
+async def over_quota(text: str) -> str:
+    return await ew.ask(text)
+
+
+def only_for_the_caller(pid: int) -> int:
+    return {os.getpid(): pid}[pid]
+
+
+@ew.flow
+async def unreadable(pid: Annotated[int, AfterValidator(only_for_the_caller)]) -> None: ...
+
+
+@ew.flow
+async def exits() -> None:
+    sys.exit(2)  # as argparse does
+
+
+@ew.flow
+async def serves_strangers() -> bool:
+    return is_serving()

@@ -167,7 +167,8 @@ class Runner:
                     raise asyncio.CancelledError from None
                 await asyncio.sleep(TICK)
         for index, record in enumerate(run.records):
-            if isinstance(record, r.Started | r.Resumed) and record.at >= since:
+            # A worker stamps `Resumed` by its own clock, which may be behind. `Handed` has ours.
+            if isinstance(record, r.Started | r.Resumed | r.Handed) and record.at >= since:
                 self._tally.spent(run.usage)
                 if index:
                     self._tally.spent(History(run.records[:index]).usage, -1)

@@ -49,10 +49,11 @@ class Sender:
         if not self._task or self._task.done():
             self._task = asyncio.create_task(self._drain())
 
-    async def close(self) -> None:
+    async def close(self, last: bool) -> None:
         if self._task:
             await self._task
-        await self._send([], last=True)
+        if last:
+            await self._send([], last=True)
 
     async def _drain(self) -> None:
         while self._events:
@@ -75,11 +76,17 @@ class Sender:
             await self._database.query("SELECT 1 FROM pg_notify(%s, %s)", (self._channel, parcel))
 
 
+def last_stop(records: list[r.Record]) -> int:
+    """Where a run last came to an end or a wait, or 0. A pause, as when a worker drains, is neither."""
+    stops = (at for at, record in enumerate(records) if isinstance(record, r.Ended) and record.status != "paused")
+    return max(stops, default=0)
+
+
 class Callers:
     """Those who have handed a run over since it last stopped. `since` is where its last drive began."""
 
     def __init__(self, database: Database, records: list[r.Record], since: int) -> None:
-        ended = max((at for at, record in enumerate(records) if isinstance(record, r.Ended)), default=0)
+        ended = last_stop(records)
         # One who was there before the last drive has missed its end, and a parcel's number below 0 says so.
         self._senders = [
             (record, Sender(database, record.channel, 0 if at > since else -(10**9)))
@@ -95,9 +102,10 @@ class Callers:
             if handed.text or (handed.events and not isinstance(event, Text | Reset)):
                 sender.emit(event)
 
-    async def close(self) -> None:
+    async def close(self, last: bool) -> None:
+        """Send what is left. Unless this drive was the `last`, the callers go on listening for the next worker."""
         for _, sender in self._senders:
-            await sender.close()
+            await sender.close(last)
 
 
 def _pieces(event: Progress) -> Iterator[Progress]:

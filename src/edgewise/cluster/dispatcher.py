@@ -106,8 +106,7 @@ class Workers:
         return run
 
     async def wake(self, store: Store, id: str) -> Run[Any]:
-        lease = await store.claim(id)
-        return await self._hand_over(Claim(store, id, lease, await store.records(id)), NO_OPTIONS, None)
+        return await self._hand_over(await Claim.take(store, id, await store.records(id)), NO_OPTIONS, None)
 
     async def _hand_over(self, claim: Claim, options: Options, shape: Shape | None) -> Run[Any]:
         store, id, sink, meter = self._temporal.store, claim.id, options.sink, options.budget

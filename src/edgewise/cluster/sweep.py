@@ -7,6 +7,7 @@ import time
 
 from temporalio.service import RPCError
 
+from edgewise.cluster.channel import last_stop
 from edgewise.cluster.temporal import Temporal
 from edgewise.journal import records as r
 from edgewise.journal.store import RunFilter
@@ -37,6 +38,15 @@ async def sweep(link: Temporal) -> None:
 
 
 async def _signal_if_ours(link: Temporal, id: str) -> None:
-    for started in (await link.store.first_records([id], sys.maxsize)).values():
-        if isinstance(started, r.Started) and started.entry and started.portable and entries.loaded(started.entry):
-            await link.signal(id)
+    records = await link.store.records(id)
+    started = records[0] if records else None
+    ours = isinstance(started, r.Started) and started.entry and started.portable and entries.loaded(started.entry)
+    if ours and _is_wanted(records[last_stop(records) :]):
+        await link.signal(id)
+
+
+def _is_wanted(since_it_stopped: list[r.Record]) -> bool:
+    """A run whose caller went before handing it over stays stopped: its limits, such as a job's cap, went too."""
+    stop = since_it_stopped[0]
+    waited_or_over = isinstance(stop, r.Ended) and (stop.status != "failed" or stop.final)
+    return waited_or_over or any(isinstance(record, r.Handed | r.CancelAsked) for record in since_it_stopped)

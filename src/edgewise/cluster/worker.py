@@ -23,9 +23,11 @@ from edgewise.journal.store import RunInfo
 from edgewise.models.limiter import Limiter
 from edgewise.runtime import control, driver, entries
 from edgewise.runtime.branch import Branch
+from edgewise.runtime.dispatch import Claim
 from edgewise.runtime.failures import to_failure
 from edgewise.runtime.limits import Limits
 from edgewise.runtime.runnable import Runnable
+from edgewise.runtime.serving import begin_serving
 from edgewise.types import errors
 
 HEARTBEAT = 1.0  # seconds
@@ -49,6 +51,7 @@ class Worker:
 
         Calls that are still in flight after `grace` seconds are given up, but a write is always waited for.
         """
+        begin_serving()  # a server may be among its callers
         Limiter.shared = SharedBuckets(self._store)
         await self._store.writer()
         polling = asyncio.ensure_future(_in_a_thread(self._poll))
@@ -140,16 +143,17 @@ class Worker:
             cancelled = any(isinstance(record, r.CancelAsked) for record in records)
             run = await driver.resume(target, id, hook=hook, undo=cancelled)
             if ticket not in self._roots:  # it was over by the time that it was handed to us
-                await self._end(id, None)
-        except errors.EdgewiseError as error:
-            if isinstance(error, errors.RunBusy | errors.RunNotFound | errors.StoreError):
-                raise
-            await self._end(id, error)
+                await self._end(id, records, None)
+        except (errors.RunBusy, errors.RunNotFound, errors.StoreError):
+            raise
+        except (Exception, SystemExit) as error:  # an exit would stop this worker, and then the next
+            exited = errors.EdgewiseError(f"The code of run {id} called sys.exit(). Raise an exception instead.")
+            await self._end(id, records, exited if isinstance(error, SystemExit) else error)
             run = await control.get_run(id)
         finally:
             self._roots.pop(ticket, None)
         log.info("run %s %s%s", id, run.status, f": {run.error}" if run.error else "")
-        await callers.close()
+        await callers.close(last=run.status != "paused")
         return run.status == "paused"
 
     def _target(self, id: str, records: list[r.Record], since: int) -> Runnable[..., Any]:
@@ -171,13 +175,12 @@ class Worker:
                 break
         return target
 
-    async def _end(self, id: str, error: Exception | None) -> None:
+    async def _end(self, id: str, known: list[r.Record], error: Exception | None) -> None:
         """Mark as failed a run that cannot be driven, unless it has come to an end of its own."""
-        lease = await control.when_free(id, lambda: self._store.claim(id))
-        records = await self._store.records(id)
-        if not (ended := driver.ending(records, undo=False)):
-            lease.append(ended := r.Ended("", r.now(), "failed", error=to_failure(error) if error else None))
-        await lease.release(ended.status, History(records).usage)
+        claim = await control.when_free(id, lambda: Claim.take(self._store, id, known))
+        if not (ended := driver.ending(claim.records, undo=False)):
+            claim.lease.append(ended := r.Ended("", r.now(), "failed", error=to_failure(error) if error else None))
+        await claim.lease.release(ended.status, History(claim.records).usage)
 
 
 def _is_due(info: RunInfo) -> bool:

@@ -5,15 +5,18 @@ A cancellation needs no dispatch. It is posted to the journal, where the run's o
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from msgspec import Struct
 
 from edgewise.journal import records as r
+from edgewise.journal.history import History
 from edgewise.journal.store import Lease, Store
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.run import Run
+from edgewise.types.errors import StoreError
 from edgewise.types.extras import needs
 
 if TYPE_CHECKING:
@@ -30,6 +33,17 @@ class Claim(Struct):
     id: str
     lease: Lease
     records: list[r.Record]
+
+    @classmethod
+    async def take(cls, store: Store, id: str, known: list[r.Record]) -> "Claim":
+        """Claim a run, and read what it has gained since `known` was read."""
+        lease = await store.claim(id)
+        try:
+            return cls(store, id, lease, known + await store.records(id, skip=len(known)))
+        except BaseException:  # or it would count as running for as long as this process lives
+            with suppress(StoreError):
+                await lease.release("paused", History(known).usage)
+            raise
 
 
 class Dispatcher(Protocol):

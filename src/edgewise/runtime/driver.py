@@ -134,11 +134,10 @@ async def resume(
             given = target.load_input(bytes(started.args))
         target = target.with_options(model=target.options.model or started.model, principal=None)
         where = await dispatcher(store, started, target.options.pinned)
-        lease = await store.claim(id)
-        records += await store.records(id, skip=len(records))
-        if not (ended := ending(records, undo)):
-            return await where.start(target, given, Claim(store, id, lease, records), hook)
-        await lease.release(ended.status, History(records).usage)
+        claim = await Claim.take(store, id, records)
+        if not (ended := ending(records := claim.records, undo)):
+            return await where.start(target, given, claim, hook)
+        await claim.lease.release(ended.status, History(records).usage)
     return Run.stored(id, ended.status, records, target.result)
 
 

@@ -10,7 +10,10 @@ from edgewise.types import errors
 
 MASK = "**********"  # what pydantic writes in place of a secret
 _QUOTED_MASK = f'"{MASK}"'.encode()
-_DETAILS = ("limit", "scope", "tool", "reason", "rule", "status", "failures", "fields", "recorded", "current", "branch")
+_DETAILS = (
+    *("limit", "scope", "tool", "reason", "rule", "status", "failures", "fields", "recorded", "current", "branch"),
+    *("retryable", "retry_after"),  # a worker's caller has only the stored error to go by
+)
 
 
 def secrets_in(value: Any, depth: int = 6, seen: set[int] | None = None) -> Iterator[str]:

@@ -26,7 +26,7 @@ def begin_serving() -> None:
 
 
 def is_serving() -> bool:
-    """Whether this process has made a server for flows, HTTP or MCP, so that arguments may be a stranger's.
+    """Whether this process serves flows, over HTTP or MCP or as a worker, so that arguments may be a stranger's.
 
     It holds for the whole process, because a caller's words also reach nested flows, tools and resumed runs.
     """
