@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 from fastapi import APIRouter, FastAPI
+from pydantic import SecretStr
 
 import edgewise as ew
 from edgewise.server import App, Client, upkeep
@@ -158,3 +159,27 @@ def test_a_files_own_app_is_never_replaced(app_of):
 def test_a_file_that_cannot_be_served_says_why(app_of, source, complaint):
     with pytest.raises(ew.UsageError, match=complaint):
         app_of(source)
+
+
+async def test_an_answer_to_a_run_with_a_secret_is_kept_until_the_secret_comes_again(serve):
+    @ew.flow
+    async def sign(key: SecretStr) -> int:
+        return len(key.get_secret_value()) + await ew.review("How many?", output=int)
+
+    http, request = await serve([sign]), {"json": {"key": "abc"}, "headers": {"Idempotency-Key": "k"}}
+    url = (await http.post("/flows/sign", **request)).headers["Location"]
+    answered, resumed = await http.post(f"{url}/answer", json={"value": 1}), await http.post(f"{url}/resume")
+    assert (answered.status_code, answered.json()["status"]) == (202, "paused")
+    assert (resumed.status_code, "Idempotency-Key" in resumed.text) == (409, True)
+    assert (await http.post("/flows/sign", **request)).json()["output"] == 4
+
+
+async def test_health_says_promptly_that_postgres_is_down(serve, postgres_server, postgres_url, monkeypatch):
+    monkeypatch.setenv("EDGEWISE_STORE", postgres_url)
+    http = await serve([confirm])
+    assert (await http.get("/health")).status_code == 200
+    await asyncio.to_thread(postgres_server.stop)
+    down = await http.get("/health")
+    assert (down.status_code, down.json()["error"]["message"]) == (503, "The store does not answer.")
+    await asyncio.to_thread(postgres_server.start)
+    assert (await http.get("/health")).status_code == 200

@@ -22,10 +22,13 @@ from edgewise.server import chat, documents, routes
 from edgewise.server.access import Access, Guard
 from edgewise.server.body_limit import BodyLimit
 from edgewise.server.catalog import Catalog, Flows
-from edgewise.server.service import RETRY, Service
+from edgewise.server.service import RETRY, Service, log
 from edgewise.server.statuses import OF_REQUESTS, Unfinished, json_response, on_error
 from edgewise.server.ui import Pages
 from edgewise.server.upkeep import Upkeep
+from edgewise.types.errors import StoreError
+
+HEALTH_WAIT = 3.0  # seconds; any other request waits a minute for Postgres to come back
 
 
 class App(FastAPI):
@@ -83,7 +86,7 @@ class App(FastAPI):
         for flow in self.service.catalog.flows.values():
             routes.describe(flow, described)
         chat.describe(self.service.catalog.flows, described)
-        self.add_api_route("/health", _health, operation_id="health", tags=["server"])
+        self.add_api_route("/health", _health, operation_id="health", summary="Health", tags=["server"])
         self.router.dependencies.append(Depends(access.caller))  # for every route from here on, a user's included
         for router in (routes.router, chat.router, *routers, described, _pages):
             self.include_router(router)
@@ -127,7 +130,11 @@ async def _health(request: Request) -> Response:
     """200 if the server takes work and its store answers, else 503. It needs no auth."""
     if request.app.service.draining:
         raise HTTPException(503, "The server is shutting down.", RETRY)
-    await open_store().get("")
+    try:
+        await asyncio.wait_for(open_store().get(""), HEALTH_WAIT)
+    except (StoreError, TimeoutError) as error:  # its text may name the database, and the caller may be anyone
+        log.warning("The store failed the health check: %r", error)
+        raise HTTPException(503, "The store does not answer.", RETRY) from None
     return json_response({"status": "ok"})
 
 

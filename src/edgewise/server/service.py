@@ -13,7 +13,7 @@ from fastapi import HTTPException
 from msgspec import json
 
 from edgewise.journal import open_store
-from edgewise.journal.records import Started
+from edgewise.journal.records import CancelAsked, Started
 from edgewise.journal.store import RunInfo
 from edgewise.runtime import control
 from edgewise.runtime.driver import Paused, new_id, owner_of
@@ -118,6 +118,8 @@ class Service:
         self.catalog.code_of(info.name, run)
         self.admit(caller)
         answered = await control.answer(question or id, value, by=caller.principal, note=note, resume=False)
+        if _lacks_its_secret(answered):  # the answer stands, and the run is paused
+            return self._launch(id, info.principal, lambda: control.get_run(id))
         return self.take_up(info, answered)
 
     async def resume(self, caller: Caller, id: str) -> Job:
@@ -141,6 +143,11 @@ class Service:
 
     def take_up(self, info: RunInfo, run: Run[Any]) -> Job:
         """Resume a stored run, after any job that still has it."""
+        if _lacks_its_secret(run):
+            raise RunConflict(
+                f"Run {run.id} was given a secret, which was not stored. Send its request again, with the same "
+                "Idempotency-Key."
+            )
         feed, previous = Feed(tool_events(run.records)), self.jobs.get(run.id)
         flow = feed.hear(self.catalog.code_of(info.name, run))
 
@@ -251,6 +258,13 @@ async def _drive(id: str, work: Work) -> Run[Any]:
 async def _released(id: str, give_up: Callable[[], bool] = lambda: False) -> None:
     while (info := await open_store().get(id)) and info.status == "running" and not give_up():
         await asyncio.sleep(POLL)
+
+
+def _lacks_its_secret(run: Run[Any]) -> bool:
+    """Undoing a cancelled run, or reading one that is over, needs none."""
+    started = run.records[0]
+    ending = control.is_over(run) or any(isinstance(record, CancelAsked) for record in run.records)
+    return isinstance(started, Started) and started.masked and not ending
 
 
 def _key_reused() -> RunConflict:
