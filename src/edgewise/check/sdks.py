@@ -90,7 +90,7 @@ SETTINGS = [
 LANGCHAIN_MODEL = Pattern(
     r"\.(?:(?:Azure|Base)?Chat(?!Prompt|Message|Generation|Result)[A-Z]\w*|init_chat_model|\w*LLMs?|(?:Azure)?OpenAI"
     r"|Ollama|Anthropic|GoogleGenerativeAI|HuggingFace(?:Hub|Endpoint|Pipeline)|LlamaCpp|BaseLanguageModel"
-    r"|(?<=agents\.)create_(?:react|tool_calling|openai_\w+|structured_chat|json_chat|xml)_agent)(?:\.|$)"
+    r"|agents\.(?:\w+\.)*create_(?:react|tool_calling|openai_\w+|structured_chat|json_chat|xml)_agent)(?:\.|$)"
 )
 LANGCHAIN_CHAIN = Pattern(r"\.(?:\w+Chain|RetrievalQA\w*|load_\w+_chain|create_\w+_chain)(?:\.|$)")
 RUN = words("invoke ainvoke stream astream astream_events astream_log predict apredict run arun __call__")
@@ -104,7 +104,7 @@ REPEATING = words("with_retry with_fallbacks")  # these make an unknown number o
 PIPES = words("""
     RunnableLambda RunnableParallel RunnableSequence RunnableMap RunnablePassthrough RunnableWithMessageHistory assign
 """)
-FETCHES = Pattern(r"^langchain.*(?:[rR]etriev|[sS]earch|Loader|\.tools\.|\.utilities\.|[vV]ectorstore)")
+FETCHES = Pattern(r"^langchain.*(?:[rR]etriev|[sS]earch|Loader|\.tools\.|\.utilities\.|[vV]ectorstore)|\.embed")
 GRAPHS = words("StateGraph MessageGraph Graph")
 
 
@@ -161,6 +161,7 @@ BOOKKEEPING = words("""
 """)
 # Reasons to stop that are the provider's, and not the model's.
 CUT_OFF = words("length max_tokens content_filter MAX_TOKENS SAFETY incomplete")
+TEXT_PARTS = words("text text_delta thinking output_text content_block_delta response.output_text.delta")
 TOOL_ARGUMENTS = words("args arguments input")  # data, where the tool's name is a choice
 TOOL_REQUEST = words("tool_calls function_call function_calls tool_use toolUse tool_call requires_action")
 

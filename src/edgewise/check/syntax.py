@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tree_sitter import Node
 
+MAX_RESPELT = 500_000  # characters; tree-sitter is slow to get through a large file that is not Python at all
 _FIELD = "_edgewise_field_"
 Edit = tuple[int, int, bytes]  # the bytes from and to, and what takes their place
 
@@ -18,6 +19,8 @@ def parse(text: str) -> ast.Module:
     try:
         return ast.parse(text)
     except SyntaxError:
+        if len(text) > MAX_RESPELT:
+            raise
         respelt, fields = _respelt(text.encode())
     tree = ast.parse(respelt)
     for node in list(ast.walk(tree)):

@@ -247,7 +247,7 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
         return ANY
     op = node.ops[0]
     if sides[-1].const in (None, "", True, False) and not isinstance(op, (ast.Lt, ast.LtE, ast.Gt, ast.GtE)):
-        return truth(sides[0])
+        return replace(truth(sides[0]), counter=0) if _is_emptiness(node, sides[-1]) else truth(sides[0])
     if sides[-1].const in sdks.CUT_OFF:
         return ANY
     envelope = sides[1].grade == Grade.REPLY and sides[1].refs
@@ -258,10 +258,19 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
     value = f.derived(sides).copy()
     if value.taint and any(side.const in sdks.TOOL_REQUEST for side in sides):
         value.grade = Grade.REQUEST
+    elif value.taint and sides[-1].const in sdks.TEXT_PARTS and _is_type_field(node.left):
+        value.taint = observed(value.taint)  # picking the text out of a reply is no choice, though it may end a loop
     # A count that is compared with model output, or a length with nothing, is no cap.
     if all(side.counter or not f.own(side.taint) for side in sides) and not _is_emptiness(node, sides[-1]):
         value.counter = max(side.counter for side in sides)
     return value
+
+
+def _is_type_field(node: ast.expr) -> bool:
+    match node:
+        case ast.Attribute(attr="type") | ast.Subscript(slice=ast.Constant("type")):
+            return True
+    return False
 
 
 def _is_emptiness(node: ast.Compare, limit: Value) -> bool:

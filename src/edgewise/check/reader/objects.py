@@ -28,7 +28,7 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
-from edgewise.check.steps import UNKNOWN
+from edgewise.check.steps import UNKNOWN, written
 
 UTF8_MOST = 4  # bytes in one character
 EXITING = ("__exit__", "__aexit__")
@@ -174,7 +174,7 @@ def item(f: Frame, owner: Value, key: Value) -> Value:
     found = _part_of(owner, join_all(options), name)
     if taint := f.own(key.taint):
         own_table = not f.output_in([owner])[0] and all(obj.kind != "list" for obj in owner.objects)
-        return found.tainted(taint, Grade.CHOSEN if own_table else Grade.DATA)
+        return found.tainted(taint, Grade.CHOSEN if own_table and written(taint) else Grade.DATA)
     return found
 
 
@@ -298,6 +298,13 @@ def store(f: Frame, owner: Value, name: str | None, value: Value) -> None:
             obj.length, obj.changed = UNKNOWN, True
 
 
+def store_item(f: Frame, owner: Value, key: Value, value: Value) -> None:
+    """`owner[key] = value`. Where the keys are the model's tool requests, so is the number of them."""
+    store(f, owner, key.string, value.tainted(key.taint))
+    for obj in owner.objects if key.grade == Grade.REQUEST else ():
+        obj.length_taint = union(obj.length_taint, f.own(key.taint))
+
+
 def add(f: Frame, owner: Value, value: Value) -> None:
     store(f, owner, None, value)
     for obj in owner.objects:
@@ -365,7 +372,7 @@ def data_method(f: Frame, owner: Value, name: str, args: Args) -> Value:
     elif name in ("get", "pop", "popleft", "setdefault"):
         default = args.get("default", 1)
         if name == "setdefault" and default:
-            store(f, owner, first.string, default)
+            store_item(f, owner, first, default)
         for obj in owner.objects if name != "get" else ():
             obj.changed, obj.least = True, 0
         return join(item(f, owner, first), default or NOTHING)

@@ -109,7 +109,7 @@ def assign(f: Frame, target: ast.expr, value: Value) -> None:
         objects.store(f, expressions.read(f, target.value), target.attr, value)
     elif isinstance(target, ast.Subscript):
         owner, key = expressions.read(f, target.value), expressions.read(f, target.slice)
-        objects.store(f, owner, key.string, value.tainted(key.taint))
+        objects.store_item(f, owner, key, value)
         objects.touch(f, target.value, owner, [value])
 
 
