@@ -5,11 +5,13 @@ import contextvars
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from edgewise.journal.store import Store
+from edgewise.types.errors import StoreError
 
 if TYPE_CHECKING:
     from edgewise.runtime.tool_call import ToolCaller
@@ -53,5 +55,10 @@ def running_lock(run_id: str, key: str) -> str:
 
 async def hold_while_running(store: Store, lock: str, thread: Future[Any]) -> None:
     if await store.lock(lock):
-        # The run's event loop may be gone by then, so the lock is given up from a loop of its own.
-        thread.add_done_callback(lambda _: Thread(target=asyncio.run, args=(store.unlock(lock),)).start())
+        thread.add_done_callback(lambda _: Thread(target=_unlock, args=(store, lock)).start())
+
+
+def _unlock(store: Store, lock: str) -> None:
+    # The run's event loop may be gone by now, and the store closed, which has dropped the lock.
+    with suppress(StoreError):
+        asyncio.run(store.unlock(lock))
