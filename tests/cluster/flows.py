@@ -111,6 +111,7 @@ async def poison() -> None:
 
 async def billed(request):
     happen(f"model {time.time()}")
+    await gate("go")
     await asyncio.sleep(0.05)
     return ew.Reply(ew.Message("assistant", "ok"), ew.Tokens(0, request.max_tokens))
 

@@ -27,8 +27,10 @@ async def batch(flow, rows, *options):
 
 async def test_a_cap_holds_across_workers_and_two_copies_pay_once(cluster, rows):
     workers = [cluster.worker("--concurrency", "2") for _ in range(2)]
-    await cluster.ready()
-    status, capped = await batch("label", rows, "--max-usd", "0.055")
+    job = asyncio.create_task(batch("label", rows, "--max-usd", "0.055"))
+    await cluster.until(lambda: all(cluster.effects("model", worker.pid) for worker in workers))
+    cluster.open()
+    status, capped = await job
     assert (status, capped["done"], capped["failed"], len(cluster.effects("model"))) == (1, 5, 0, 5)
     assert capped["usage"]["usd"] == pytest.approx(0.05)
     assert "--max-usd" in capped["stopped"]

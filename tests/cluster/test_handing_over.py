@@ -109,10 +109,12 @@ async def test_a_dollar_cap_and_a_rate_limit_hold_across_workers(cluster):
     workers = [cluster.worker("--concurrency", "3") for _ in range(2)]
     await cluster.ready()
     cap = Meter("usd", 0.105, "the job's")
-    runs = await asyncio.gather(*(flows.one_cent.with_options(budget=cap).run() for _ in range(20)))
+    running = asyncio.gather(*(flows.one_cent.with_options(budget=cap).run() for _ in range(20)))
+    await cluster.until(lambda: all(cluster.effects("model", worker.pid) for worker in workers))
+    cluster.open()
+    runs = await running
     assert sorted(type(run.error).__name__ for run in runs) == ["LimitExceeded"] * 10 + ["NoneType"] * 10
     assert len(cluster.effects("model")) == 10
-    assert all(cluster.effects("model", worker.pid) for worker in workers)
 
     started = [asyncio.create_task(flows.rationed()) for _ in range(20)]
     await cluster.until(lambda: len(cluster.effects("model")) >= 22)
