@@ -94,6 +94,8 @@ def measure(path: Path, title: str, *options: str, repeats: int = 1) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
+        # An installed package has its bytecode, whatever this environment says. The first run writes it.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(Path(scratch, "bytecode")))
         one = generate(Path(scratch, "one"), 1)
         measure(one, "one file, --price", "--price", "3,15", repeats=5)
         measure(one, "one file, list prices", repeats=5)

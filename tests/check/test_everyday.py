@@ -25,6 +25,20 @@ def test_a_bound_is_unknown_or_covers_the_run(project, title):
     assert most is None or most >= int(title.rpartition(": ")[2])
 
 
+def test_a_module_that_is_imported_for_what_it_registers(project):
+    project.write("TOOLS = []", "registry.py")
+    project.write("from registry import TOOLS\ndef look(): ...\nTOOLS.append(look)", "plugins.py")
+    source = """
+        import plugins
+        from registry import TOOLS
+        @ew.flow(limits=ew.Limits(turns=3))
+        async def main(text: str):
+            await ew.Agent(tools=TOOLS)(text)
+    """
+    function = project.function(source)
+    assert (function.label, function.max_calls) == ("agent", None)
+
+
 def test_a_helper_that_only_reads_an_object_leaves_its_numbers(project):
     source = """
         class Plan:

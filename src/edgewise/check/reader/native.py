@@ -161,8 +161,10 @@ def run(f: Frame, native: Native, args: Args) -> Value:
 
 def _callbacks(f: Frame, given: Args, args: Args, keys: tuple[str, ...]) -> None:
     for key in keys:
-        if (value := given.get(key)) and library.is_callable(value):
-            library.any_number_of_times(f, value, args)
+        if value := given.get(key):
+            held = [obj.args.get("when") for obj in value.objects if obj.args and is_edgewise(obj)]  # in ew.Approval
+            for each in filter(library.is_callable, filter(None, [value, *held])):
+                library.any_number_of_times(f, each, args)
 
 
 def _validated_call(f: Frame, target: Value, args: Args) -> Value:

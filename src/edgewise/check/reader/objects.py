@@ -207,6 +207,8 @@ def members(f: Frame, value: Value) -> list[Value]:
     if value.const is None:
         return []
     inner = join_all([_contents(f, obj) for obj in value.objects]) if value.objects else ANY
+    if inner is NOTHING and any(obj.changed for obj in value.objects):
+        return [ANY]  # it is filled by code that has not been read
     return [*map(refer, inner.refs), *map(constant, inner.consts)] + ([ANY] if inner.open or value.open else [])
 
 
@@ -252,11 +254,24 @@ def combined(f: Frame, op: ast.operator, left: Value, right: Value) -> Value:
 def copy_into(f: Frame, target: Obj, source: Value) -> None:
     """`{**source}`."""
     target.length, target.elements = UNKNOWN, None
-    for obj in source.objects:
-        target.fields.update({k: v.tainted(source.taint) for k, v in obj.fields.items()})
-        target.items = join(target.items, obj.items if obj.kind == "dict" else ANY)
+    options = source.objects
+    others = join_all([obj.items if obj.kind == "dict" else ANY for obj in options])
     if source.open or not source.refs:
-        target.items = join(target.items, Value(taint=source.taint, grade=source.grade))
+        others = join(others, Value(taint=source.taint, grade=source.grade))
+    if others is not NOTHING:  # any of them may take the place of a field
+        target.fields = {name: field.blurred() for name, field in target.fields.items()}
+    target.items = join(target.items, others)
+    for name in dict.fromkeys(name for obj in options for name in obj.fields):
+        value = join_all([obj.fields[name] for obj in options if name in obj.fields]).tainted(source.taint)
+        if not all(_surely_has(obj, name) for obj in options):  # so an earlier field, or a default, may stand
+            value = join(value, target.fields.get(name, NOTHING))
+            value = value.blurred() if value.most < UNKNOWN and value.string is None else value
+        target.fields[name] = value
+
+
+def _surely_has(obj: Obj, name: str) -> bool:
+    """A dict's first fields are those that it was written with."""
+    return name in (list(obj.fields)[: len(obj.elements or ())] if obj.changed else obj.fields)
 
 
 def forget(value: Value) -> None:
@@ -292,10 +307,21 @@ def store(f: Frame, owner: Value, name: str | None, value: Value) -> None:
             f.reading.stored.add(name)
         if name is None:
             obj.items = join(obj.items, value).blurred()
+        elif name in obj.fields:
+            obj.fields[name] = join(obj.fields[name], value).blurred()
         else:
-            obj.fields[name] = join(obj.fields[name], value).blurred() if name in obj.fields else value
+            obj.fields[name] = value.blurred() if _had_another(f, obj, name, value) else value
         if obj.kind in ("list", "dict"):
             obj.length, obj.changed = UNKNOWN, True
+
+
+def _had_another(f: Frame, obj: Obj, name: str, value: Value) -> bool:
+    """Whether a larger number or a longer list may be there already, and stay there if this line does not run."""
+    if length(value) == UNKNOWN or (f.function and f.function.name.endswith(".__init__")):
+        return False
+    if obj.cls is None:
+        return obj.kind == "opaque"
+    return name in definitions.declared_fields(obj.cls) or bool(definitions.member(definitions.lineage(obj.cls), name))
 
 
 def store_item(f: Frame, owner: Value, key: Value, value: Value) -> None:

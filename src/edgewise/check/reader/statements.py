@@ -277,6 +277,7 @@ def _import(f: Frame, node: ast.Import) -> None:
     for alias in node.names:
         module = alias.name if alias.asname else alias.name.partition(".")[0]
         f.names[alias.asname or module] = refer(Import(f, module))
+        _for_its_effects(f, alias, alias.name, 0)
 
 
 def _import_from(f: Frame, node: ast.ImportFrom) -> None:
@@ -285,6 +286,15 @@ def _import_from(f: Frame, node: ast.ImportFrom) -> None:
             f.star_imports += (refer(Import(f, node.module or "", node.level)),)
         else:
             f.names[alias.asname or alias.name] = refer(Import(f, node.module or "", node.level, alias.name))
+            _for_its_effects(f, alias, f"{node.module}.{alias.name}" if node.module else alias.name, node.level)
+
+
+def _for_its_effects(f: Frame, alias: ast.alias, module: str, level: int) -> None:
+    """A module that is imported and never used is there to register something, so it is read at once."""
+    if f.parent is None and f.source.text.count(alias.asname or alias.name) == 1:
+        path = f.program.finder.find(f.source.path.parent, module, level)
+        if path and path.suffix == ".py":
+            f.program.module(path)
 
 
 READERS: dict[type[ast.stmt], Callable[[Frame, Any], object]] = {
