@@ -283,3 +283,31 @@ async def test_a_parameter_may_be_called_self():
         return self
 
     assert await link(self="a") == (await link.run(self="a")).output == "a"
+
+
+async def test_media_and_messages_can_be_arguments():
+    model, image = ScriptedModel(["a cat"]), ew.Media("image/png", b"\x89PNG")
+
+    @ew.flow(model=model)
+    async def describe(photo: ew.Media, history: list[ew.Message]) -> str:
+        return await ew.ask([await ew.review("Ask what?"), photo], history=history)
+
+    waiting = await describe.run(image, [ew.Message("user", "hi"), {"role": "assistant", "text": "hello"}])
+    assert (await ew.answer(waiting.id, "What is it?")).output == "a cat"
+    assert [(m.text, m.media) for m in model.requests[0].messages] == [
+        ("hi", ()),
+        ("hello", ()),
+        ("What is it?", (image,)),
+    ]
+    assert describe.parameters.schema["properties"]["photo"]["type"] == "object"
+    with pytest.raises(ew.InvalidArguments, match="photo"):
+        await describe("cat.png", [])
+
+
+async def test_an_endless_duration_is_a_mistake():
+    @ew.flow
+    async def wait() -> str:
+        return await ew.review("?", expires=float("inf"), default="")
+
+    with pytest.raises(ew.UsageError, match="finite"):
+        await wait()

@@ -56,7 +56,10 @@ NO_LIMITS = Limits()
 
 
 def to_seconds(duration: float | timedelta) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not (isinstance(seconds, int | float) and math.isfinite(seconds)):
+        raise UsageError(f"A duration is a finite number of seconds or a timedelta, not {duration!r}.")
+    return seconds
 
 
 class Pool(Protocol):

@@ -5,12 +5,28 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, convert, to_builtins
 
 from edgewise.types.errors import UsageError
 
 
-class Media(Struct, frozen=True, omit_defaults=True):
+class Storable(Struct):
+    """Lets a struct be an argument or a result of a flow or a tool, which pydantic validates."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_plain_validator_function(
+            lambda value: convert(value, cls),
+            json_schema_input_schema=core_schema.dict_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                lambda value: to_builtins(value), return_schema=core_schema.dict_schema()
+            ),
+        )
+
+
+class Media(Storable, frozen=True, omit_defaults=True):
     """An image or a PDF in a prompt: either `data`, or a `url` that the provider fetches.
 
     `tokens` is the most that it can be billed as. Set it where the provider states no bound, to use a dollar limit.
@@ -38,7 +54,7 @@ class ToolCall(Struct, omit_defaults=True):
     opaque: dict[str, Any] | None = None
 
 
-class Message(Struct, omit_defaults=True):
+class Message(Storable, omit_defaults=True):
     """One turn of a conversation. Instructions are not a message, so no message can claim their role.
 
     `opaque` maps a wire format's name to what it needs back unchanged, such as reasoning blocks and signatures.
