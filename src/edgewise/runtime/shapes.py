@@ -6,12 +6,14 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, NotRequired, Protocol
+from typing import Annotated, Any, NotRequired, Protocol, TypeVar
 
 from msgspec import DecodeError, json
 
 from edgewise.runtime.hints import for_pydantic, refuse_lookalikes
 from edgewise.types.errors import InvalidArguments, NotStorable, UsageError
+
+T = TypeVar("T")
 
 
 def problems(error: ValueError) -> dict[str, str]:
@@ -105,7 +107,7 @@ class Shape:
             raise NotStorable(f"As stored, {self.what} does not fit its annotation: {explain(error)}.") from None
 
 
-def restore(parse: Callable[[bytes], Any], dump: Callable[[Any], bytes], data: bytes, what: str) -> Any:
+def restore(parse: Callable[[bytes], T], dump: Callable[[T], bytes], data: bytes, what: str) -> T:
     """A stored value. Its validators run once more, so one that changes a value each time would give a wrong one."""
     value = parse(data)
     # One change alone may be an edit to the type since the value was stored.

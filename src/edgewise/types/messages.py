@@ -10,8 +10,10 @@ from msgspec import Struct, convert, to_builtins
 from edgewise.types.errors import UsageError
 
 
-class Storable(Struct):
+class Storable:
     """Lets a struct be an argument or a result of a flow or a tool, which pydantic validates."""
+
+    __slots__ = ()
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
@@ -26,7 +28,7 @@ class Storable(Struct):
         )
 
 
-class Media(Storable, frozen=True, omit_defaults=True):
+class Media(Struct, Storable, frozen=True, omit_defaults=True):
     """An image or a PDF in a prompt: either `data`, or a `url` that the provider fetches.
 
     `tokens` is the most that it can be billed as. Set it where the provider states no bound, to use a dollar limit.
@@ -54,7 +56,7 @@ class ToolCall(Struct, omit_defaults=True):
     opaque: dict[str, Any] | None = None
 
 
-class Message(Storable, omit_defaults=True):
+class Message(Struct, Storable, omit_defaults=True):
     """One turn of a conversation. Instructions are not a message, so no message can claim their role.
 
     `opaque` maps a wire format's name to what it needs back unchanged, such as reasoning blocks and signatures.
