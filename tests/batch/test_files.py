@@ -1,3 +1,4 @@
+import csv
 import datetime
 import json
 import zipfile
@@ -261,3 +262,79 @@ async def test_an_output_that_cannot_be_written_is_named_before_any_call(tmp_pat
     with pytest.raises(ew.UsageError, match="Cannot write"):
         await job(write_csv(tmp_path / "in.csv", tickets(1)), model(), out=tmp_path / "no" / "out.csv").run()
     assert await ew.runs() == []
+
+
+@pytest.mark.parametrize("text", ["it\u2019s", "Müller Straße", "½ off", "a\xa0b"])
+async def test_a_short_windows_file_is_not_taken_for_a_dos_or_mac_one(tmp_path, text):
+    (source := tmp_path / "in.csv").write_bytes(f"id,text\r\n0,{text}\r\n".encode("cp1252"))
+    await job(source, seen := model()).run()
+    assert asked(seen) == [text]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("text", ["Hi, my card, it broke", "a|b|c", "a; b; c", "one, and; more\n" * 900], ids=len)
+async def test_neither_a_title_nor_the_cells_mislead_about_the_separator(tmp_path, separator, text):
+    with (source := tmp_path / "in.csv").open("w", newline="") as file:
+        file.write("Paid tickets, March\n\n")
+        csv.writer(file, delimiter=separator).writerows([("id", "text"), ("1", text)])
+    await job(source, seen := model()).run()
+    assert asked(seen) == [text]
+
+
+async def test_a_value_typed_into_a_failed_rows_cell_outlives_an_edit_of_its_input(tmp_path):
+    source, out = write_csv(tmp_path / "in.csv", tickets(2)), tmp_path / "out.csv"
+    assert (await job(source, model(lambda text: "card" if "2" in text else "twelfth"), out=out).run()).failed == 1
+    edit(out, "1", category="by hand")
+    edit(source, "1", text="card now")
+    assert counts(await job(source, model(), out=out).run()) == {"kept": 1, "filled": 1}
+    assert read_csv(out)[1] == ["1", "card now", "by hand"]
+
+
+async def test_a_given_value_follows_the_input_until_it_is_corrected_in_the_output(tmp_path):
+    source = write_csv(tmp_path / "in.csv", [(n, "card", "given") for n in "123"], ("id", "text", "category"))
+    await (again := job(source, model(), out=(out := tmp_path / "out.csv"))).run()
+    edit(source, "1", category="in the input")
+    edit(out, "2", category="in the output")
+    edit(source, "3", category="")
+    for _ in range(2):
+        assert counts(await again.run()) == {"filled": 3}
+        assert [row[2] for row in read_csv(out)[1:]] == ["in the input", "in the output", "given"]
+    edit(source, "3", text="another ticket")
+    await again.run()
+    assert read_csv(out)[3] == ["3", "another ticket", "other"]
+
+
+async def test_a_correction_outlives_a_spreadsheet_that_drops_the_zeros_of_keys(tmp_path):
+    source = write_csv(tmp_path / "in.csv", [("007", "card"), ("008", "refund"), ("8", "hello")])
+    await (again := job(source, model(), out=(out := tmp_path / "out.csv"))).run()
+    saved = [("7", "card", "corrected"), ("8", "hello", "other"), ("8", "refund", "refund")]
+    write_csv(out, saved, ("id", "text", "category"))
+    assert (await again.run()).usage.calls == 0
+    assert [(row[0], row[2]) for row in read_csv(out)[1:]] == [("007", "corrected"), ("008", "refund"), ("8", "other")]
+
+
+async def test_an_output_whose_key_was_renamed_is_not_replaced(tmp_path):
+    source = write_csv(tmp_path / "in.csv", tickets(1))
+    await (again := job(source, model(), out=(out := tmp_path / "out.csv"))).run()
+    out.write_text(edited := "ticket,text,category\n1,refund 1,corrected\n")
+    with pytest.raises(ew.UsageError, match="no column 'id'"):
+        await again.run()
+    assert out.read_text() == edited
+
+
+async def test_a_stopped_job_still_writes_the_results_that_were_paid_for(tmp_path):
+    source = write_csv(tmp_path / "in.csv", tickets(2))
+    await job(source, model(), out=tmp_path / "first.csv", limit=1).run()
+    assert (await job(source, model(lambda _: ew.AccessDenied("bad key"))).run()).stopped
+    assert [row[2] for row in read_csv(source)[1:]] == ["refund", ""]
+
+
+async def test_commas_in_a_heading_are_not_the_separator(tmp_path):
+    (source := tmp_path / "in.csv").write_text("id;text;Tags (a, b, c, d)\n1;card;a\n2;refund;b\n")
+    assert counts(await job(source, model()).run()) == {"done": 2}
+
+
+async def test_a_key_may_be_a_number_of_any_size(tmp_path):
+    (source := tmp_path / "in.jsonl").write_text(json.dumps({"id": 2**70, "text": "card"}))
+    await job(source, model()).run()
+    assert json.loads(source.read_text()) == {"id": 2**70, "text": "card", "category": "card"}

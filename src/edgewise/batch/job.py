@@ -134,7 +134,7 @@ class Job:
             target, _ = await self._plan(work, tally, ledger, make_target)
             if not tally.stopped:
                 await Runner(self.flow, target, work, tally, self.concurrency, self.max_usd).run(on_progress)
-            if not tally.stopped or tally.counts["done"]:
+            if not tally.stopped or tally.counts["done"] or tally.counts["kept"]:
                 try:
                     await target.finish(tally)
                 except EdgewiseError as error:

@@ -18,6 +18,7 @@ from edgewise.types.messages import Message
 OWNER = "edgewise.batch"
 SHARDS = "0123456789abcdef"  # by the hash of the key, so that only a sixteenth is in memory at a time
 NOTHING = fingerprint(None)
+COPIED = ""  # in place of a run: the value is a person's, taken from the input to the output file
 
 
 class Written(Struct):
@@ -33,6 +34,7 @@ class Ledger:
     def __init__(self, scratch: sqlite3.Connection, store: Store, name: str, place: str) -> None:
         """`place` stands for the file or the table, and `name` for the job's column in it."""
         self._db, self._store, self.name, self.place = scratch, store, name, place
+        self.has_written = False
         scratch.execute("CREATE TABLE written (key TEXT PRIMARY KEY, cell, run) WITHOUT ROWID")
         scratch.execute("CREATE TABLE noted (ahead, key, cell, run)")
 
@@ -40,6 +42,7 @@ class Ledger:
         for shard in SHARDS:
             for turn in await self._store.conversation(OWNER, self.name + shard):
                 self._db.executemany("REPLACE INTO written VALUES (?, ?, ?)", json.decode(turn.text))
+                self.has_written = True
 
     def get(self, key: str) -> Written | None:
         found = self._db.execute("SELECT cell, run FROM written WHERE key = ?", (digest(key),)).fetchone()

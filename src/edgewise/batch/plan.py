@@ -33,7 +33,8 @@ def read_rows(target: Target, work: Worklist, tally: Tally) -> None:
         if not (key := layout.key_of(row)):
             raise UsageError(f"{name}, {unit} {row.place}: the key is empty. Give the row a key, or remove it.")
         handle = row.cells[layout.key]
-        item = Item(row.place, key, handle if type(handle) in (str, int, float, bytes) else key, b"", cell)
+        storable = type(handle) in (str, float, bytes) or (type(handle) is int and -(2**63) <= handle < 2**63)
+        item = Item(row.place, key, handle if storable else key, b"", cell)
         item.inputs, item.state = layout.inputs.pack(row), "filled" if foreign else "new"
         if twin := work.add(item):
             raise UsageError(

@@ -15,7 +15,7 @@ from edgewise.batch import text_files
 from edgewise.batch.cells import Row, as_text, defuse, find_column, fingerprint, plain, require_column
 from edgewise.batch.formats import KEEP, Fill, NoHeader, Sheet, format_of
 from edgewise.batch.inputs import Inputs
-from edgewise.batch.ledger import Ledger
+from edgewise.batch.ledger import COPIED, Ledger, Written
 from edgewise.batch.tables import Change, Declined, Table
 from edgewise.batch.tally import Tally
 from edgewise.batch.worklist import Item, Worklist
@@ -139,14 +139,17 @@ class FileTarget:
     def _open(self) -> None:
         self._sheet = self._read(self._path)
         self.name, self.layout = self._sheet.name, self._lay_out(self._sheet)
-        if not self._in_place and self._out.exists():
+        self._replaces = not self._in_place and self._out.exists()
+        if self._replaces:
             self._work.set_earlier(self._earlier())
 
     def _earlier(self) -> Iterator[tuple[str, str, Any]]:
         """The filled cells of the last output, where a person may have made corrections."""
         try:
             old = self._read(self._out)
-        except NoHeader:
+        except NoHeader as error:
+            if self._ledger.has_written and self._out.stat().st_size:
+                raise UsageError(f"{error} Replacing it could lose corrections, so mend it or remove it.") from None
             return
         layout, columns = self.layout, self._sheet.columns
         names = [*columns, layout.title]
@@ -172,16 +175,28 @@ class FileTarget:
         key, cell = self.layout.key_of(row), self.layout.cell_of(row)
         if self._in_place:
             return cell, self._ledger.is_foreign(key, cell)
-        if as_text(cell).strip():
-            return cell, True
-        if (earlier := self._work.earlier(fingerprint(key))) is None:
-            return None, False
-        inputs, cell = earlier
-        foreign = self._ledger.is_foreign(key, cell)
-        # A result for other input is out of date. A correction to one is kept.
-        if inputs == fingerprint(*self.layout.inputs.cells(row)) or (foreign and self._ledger.get(key)):
-            return cell, foreign
-        return None, False
+        ledger, given = self._ledger, bool(as_text(cell).strip())
+        same_input, old = self._last_output(row)
+        if old is None or (given and fingerprint(old) == fingerprint(cell)):
+            return (cell, True) if given else (None, False)
+        foreign = ledger.is_foreign(key, old)
+        corrected = foreign and ledger.has_written  # or else the file may be a job's whose store is gone
+        if given:
+            return old if corrected else cell, True
+        if corrected or (same_input and (written := ledger.get(key)) and written.run == COPIED):
+            return old, True
+        return (old, foreign) if same_input else (None, False)  # a result for other input is out of date
+
+    def _last_output(self, row: Row) -> tuple[bool, Any]:
+        if not self._replaces:
+            return False, None
+        key, inputs = self.layout.key_of(row), fingerprint(*self.layout.inputs.cells(row))
+        found = self._work.earlier(fingerprint(key), inputs)
+        # A spreadsheet in which the output was corrected has saved 007 as 7.
+        if found[1] is None and key.startswith("0") and self._ledger.get(key):
+            unpadded = self._work.earlier(fingerprint(key.lstrip("0") or "0"), inputs)
+            return unpadded if unpadded[0] else found
+        return found
 
     def scan(self) -> Iterator[tuple[Row, str | None, bool]]:
         for row in self._sheet.rows():
@@ -208,7 +223,7 @@ class FileTarget:
     def _draft(self, draft: Path, tally: Tally) -> None:
         def fill(row: Row) -> Any:
             cell, foreign = self._standing(row)
-            item = self._work.get(self.layout.key_of(row))
+            item = self._work.get(key := self.layout.key_of(row))
             if item and item.result is not None:
                 if foreign:
                     tally.move(item, "filled")
@@ -218,7 +233,11 @@ class FileTarget:
                     result = json.decode(item.result)
                     self._ledger.note(item.key, result, item.run, ahead=not as_text(cell).strip())
                     return result
-            return KEEP if cell is None or cell is self.layout.cell_of(row) else cell
+            if cell is not None and cell is not self.layout.cell_of(row):
+                return cell
+            if foreign and not self._in_place and self._ledger.get(key) != Written(fingerprint(cell), COPIED):
+                self._ledger.note(key, cell, COPIED)
+            return KEEP
 
         self._open()
         self._write(draft, fill)

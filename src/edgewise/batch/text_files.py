@@ -2,8 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, compress, count, islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,18 +12,22 @@ import chardet
 import clevercsv
 from msgspec import DecodeError, Raw, json
 
-from edgewise.batch.cells import Row, as_text, defuse, find_column
-from edgewise.batch.formats import KEEP, Fill, NoHeader, find_header, holds_data
+from edgewise.batch.cells import Row, as_text, defuse, find_column, plain
+from edgewise.batch.formats import KEEP, TITLE_ROWS, Fill, NoHeader, find_header, holds_data
 from edgewise.types.errors import UsageError
 
 SAMPLE = 65_536  # bytes
+ERA = chardet.EncodingEra.MODERN_WEB  # among DOS's and the old Mac's too, it garbles a short Windows file
+SEPARATORS = ",;\t|"
 LONGEST_CELL = 10_000_000  # characters
 
 
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.name = path, str(path)
-        if (found := encoding or chardet.detect(_sample(path), prefer_superset=True)["encoding"]) is None:
+        if (
+            found := encoding or chardet.detect(_sample(path), encoding_era=ERA, prefer_superset=True)["encoding"]
+        ) is None:
             raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines or xlsx, under that suffix.")
         self.encoding: str = found
 
@@ -50,10 +55,9 @@ class Csv(TextFile):
     def __init__(self, path: Path, key: str, encoding: str | None = None, separator: str | None = None) -> None:
         super().__init__(path, encoding)
         csv.field_size_limit(max(LONGEST_CELL, csv.field_size_limit()))
-        sample = "".join(islice(self.lines(), 60))[:8000].replace("\0", "")
-        dialect = None if separator else clevercsv.Detector().detect(sample, delimiters=",;\t|")
-        self._separator = separator or (dialect and dialect.delimiter) or separator_for(path)
-        self._newline = "\r\n" if sample.partition("\n")[0].endswith("\r") else "\n"
+        top = list(islice(self.lines(), TITLE_ROWS))
+        self._separator = separator or _separator(top, key) or separator_for(path)
+        self._newline = "\r\n" if top[0].endswith("\r\n") else "\n"
         self._padded = False
         header = find_header(self._records(), key, self.name)
         written = next(row.cells for row in self._records() if row.place == header.place)
@@ -100,6 +104,16 @@ class Csv(TextFile):
                         cells[index] = defuse(as_text(value))
                 write(cells)
         _recode(to, self.encoding)
+
+
+def _separator(top: list[str], key: str) -> str | None:
+    """CleverCSV is shown the header and a few whole rows: a title, or a cell that is cut short, would mislead it."""
+    names_key = (plain(key) in map(plain, re.split(f'["{SEPARATORS}]', line)) for line in top)
+    header, *below = top[next(compress(count(), names_key), 0) :]
+    samples = takewhile(lambda text: len(text) < 4000, accumulate(below[:20], initial=header))
+    sample = max((text for text in samples if text.count('"') % 2 == 0), key=len, default=header[:SAMPLE])
+    dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=SEPARATORS)
+    return dialect.delimiter if dialect else None
 
 
 def _recode(path: Path, encoding: str) -> None:

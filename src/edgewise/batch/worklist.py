@@ -34,7 +34,7 @@ class Worklist:
         self.db.executescript(
             """PRAGMA journal_mode=OFF;
             CREATE TABLE items (n INTEGER PRIMARY KEY, key TEXT UNIQUE, handle, inputs, cell, state, run, result);
-            CREATE TABLE earlier (key TEXT PRIMARY KEY, inputs, cell) WITHOUT ROWID;"""
+            CREATE TABLE earlier (key TEXT, inputs TEXT, cell, PRIMARY KEY (key, inputs)) WITHOUT ROWID;"""
         )
 
     def add(self, item: Item) -> Item | None:
@@ -65,9 +65,11 @@ class Worklist:
             "REPLACE INTO earlier VALUES (?, ?, ?)", ((key, inputs, json.encode(cell)) for key, inputs, cell in rows)
         )
 
-    def earlier(self, key: str) -> tuple[str, Any] | None:
-        found = self.db.execute("SELECT inputs, cell FROM earlier WHERE key = ?", (key,)).fetchone()
-        return found and (found[0], json.decode(found[1]))
+    def earlier(self, key: str, inputs: str) -> tuple[bool, Any]:
+        """Whether the last output had these inputs under `key`, and its cell, or None if that was not filled."""
+        query = "SELECT inputs = ?, cell FROM earlier WHERE key = ? ORDER BY 1 DESC LIMIT 1"
+        found = self.db.execute(query, (inputs, key)).fetchone()
+        return (bool(found[0]), json.decode(found[1])) if found else (False, None)
 
     def close(self) -> None:
         self.db.close()
