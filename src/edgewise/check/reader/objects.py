@@ -289,7 +289,8 @@ def handed_over(value: Value, stored: frozenset[str | None], depth: int = 3) -> 
     if None in stored and not (value.refs or value.consts):
         value.most = UNKNOWN
     for obj in value.objects if depth else ():
-        if obj.kind == "instance":
+        if obj.kind == "instance" and not stored <= obj.doubted:
+            obj.doubted |= stored
             for name, field in obj.fields.items():
                 if name in stored and not field.refs:
                     obj.fields[name] = field.blurred()
@@ -303,6 +304,7 @@ def store(f: Frame, owner: Value, name: str | None, value: Value) -> None:
     """`owner.name = value`, or `owner[key] = value` with no `name` when the key is not constant."""
     value = value.tainted(f.own(f.control | f.inherited))
     for obj in owner.objects:
+        obj.doubted = frozenset()
         if obj.generic or obj.kind == "instance" or obj.born < f.reading.start:
             f.reading.stored.add(name)
         if name is None:

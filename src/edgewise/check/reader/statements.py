@@ -291,7 +291,8 @@ def _import_from(f: Frame, node: ast.ImportFrom) -> None:
 
 def _for_its_effects(f: Frame, alias: ast.alias, module: str, level: int) -> None:
     """A module that is imported and never used is there to register something, so it is read at once."""
-    if f.parent is None and f.source.text.count(alias.asname or alias.name) == 1:
+    name, text = alias.asname or alias.name, f.source.text
+    if f.parent is None and text.find(name, text.find(name) + 1) < 0:
         path = f.program.finder.find(f.source.path.parent, module, level)
         if path and path.suffix == ".py":
             f.program.module(path)

@@ -64,6 +64,8 @@ class Value(Struct, eq=False):
 
     def blurred(self) -> Value:
         """The same, with no number in it trusted."""
+        if self.open and self.most == self.size == UNKNOWN:
+            return self
         return Value(self.refs, self.consts, True, self.taint, self.grade, UNKNOWN, UNKNOWN, self.counter, self.texts)
 
     @property
@@ -206,6 +208,7 @@ class Obj(Struct, Ref, eq=False):
     generic: bool = False  # stands for whatever a caller may pass
     changed: bool = False
     stated: bool = False  # the source caps its length, though perhaps at a number that is computed
+    doubted: frozenset[str | None] = frozenset()  # the stores that `handed_over` has allowed for since it last changed
     swallows: bool = False  # a generator that goes on after an exception at its `yield`
     site: Site | None = None  # of `args`
 
