@@ -117,14 +117,16 @@ class Format(ABC):
         known, answer_now = self._known(request.setup), request.answer_now
         if (head := known.heads.get(answer_now)) is None:
             head = known.heads[answer_now] = self._head(request.setup, answer_now, known.prompted)
-        if (kept := request.memo.get(self._key)) is None:
-            kept = request.memo[self._key] = [0, bytearray()]
-        count, encoded = kept
+        count, earlier = request.memo.get(self._key) or (0, b"")
+        encoded = bytearray(b",") + earlier if earlier else bytearray()
         for at in range(count, len(messages := request.messages)):
             self.append(encoded, messages[at], messages[at - 1] if at else None)
-            kept[0] = at + 1
         items = memoryview(encoded)[1:] if head[-1] == ord("[") else encoded
-        return b"".join((head, items, b"]", self.tail(request), b"}"))
+        body = b"".join((head, items, b"]", self.tail(request), b"}"))
+        # The messages so far are kept as a part of the body, so that a call in flight holds them only once.
+        end = len(head) + len(items)
+        request.memo[self._key] = len(messages), memoryview(body)[end - len(encoded) + 1 : end]
+        return body
 
     def overhead(self, setup: Setup) -> int:
         known = self._known(setup)
