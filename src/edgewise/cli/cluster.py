@@ -51,8 +51,8 @@ def worker(
 
 def cluster(
     folder: Annotated[Path, typer.Option("--dir", help="Where its data is kept.")] = Path(".edgewise/cluster"),
-    postgres_port: int = 5433,
-    temporal_port: int = 7233,
+    postgres_port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 5433,
+    temporal_port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 7233,
 ) -> None:
     """Run Postgres and Temporal on this machine, for development, until Ctrl-C."""
     from edgewise.cluster.local import LocalPostgres, LocalTemporal

@@ -16,7 +16,7 @@ def runs(
     status: Annotated[str | None, typer.Option(help=f"One of: {', '.join(get_args(Status))}.")] = None,
     flow: Annotated[str | None, typer.Option(help="Only this flow's runs.")] = None,
     principal: Annotated[str | None, typer.Option(help="Only this principal's runs.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 20,
+    limit: Annotated[int, typer.Option(min=1, help="The most runs to list.")] = 20,
     waiting: Annotated[bool, typer.Option("--waiting", help="List the open questions instead.")] = False,
     delete: Annotated[str | None, typer.Option(metavar="ID", help="Delete this run.")] = None,
     forget: Annotated[
