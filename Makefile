@@ -1,6 +1,8 @@
 # Both commands need only Python 3.11+ and make: uv is installed into .uv/ unless it is on the PATH.
 PYTHON ?= python3
 UV := $(shell command -v uv || echo .uv/bin/uv)
+# onnxruntime, which the retrieval extra needs, has no wheels for 3.15.
+export UV_PYTHON ?= >=3.11,<3.15
 
 .PHONY: demo test lint bench
 

@@ -169,7 +169,7 @@ def test_prompts_are_counted_for_each_agent_and_read_from_files(project, encodin
     ("content", "reason"),
     [
         (b"def broken(:\n", "does not parse"),
-        (b"x = 1\x00", "does not parse"),
+        (b"x = 1\x00", "null bytes"),
         (b"\xff\xfe\x00", "not UTF-8"),
         (b"#" * 9_000_000, "bytes"),
         (b"x = " + b"(" * 5000 + b")" * 5000, "nested"),

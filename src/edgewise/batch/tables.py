@@ -124,7 +124,9 @@ class SqliteTable(Table):
         self.name = str(path)
         with self._explained("read"):
             uri = f"{path.resolve().as_uri()}?mode=rw"
-            self._db = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+            self._db = sqlite3.connect(
+                uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
             listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'"
             names = [name for (name,) in self._db.execute(listing)]
             if not (found := [name for name in names if name.lower() == (table or "").lower()]):
