@@ -54,6 +54,10 @@ def test_calls_and_results_become_alternating_text():
     assert turns[3]["content"] == "Result of find: here\n\nError from find: bad JSON"
 
 
+def test_a_call_made_by_code_is_shown_with_a_thought():
+    assert chat(Request(SETUP, HISTORY))[2]["content"].startswith('{"thought": "Need the result of find.", ')
+
+
 def test_plain_text_goes_out_unchanged():
     text = "if a < b | c: print([INSTANCE])"
     assert chat(Request(Setup(), [Message("user", text)])) == [{"role": "user", "content": text}]

@@ -93,7 +93,9 @@ def _text(message: Message, names: dict[str, str], setup: Setup) -> str:
 
 
 def _action(message: Message, name: str, arguments: str) -> str:
-    thought = json.dumps((message.opaque or {}).get(OPAQUE, ""), ensure_ascii=False)
+    # A turn by code or by another model has no thought, and a small model would copy an empty one.
+    stand_in = f"Need the result of {name}." if message.calls else "Nothing is missing."
+    thought = json.dumps((message.opaque or {}).get(OPAQUE, stand_in), ensure_ascii=False)
     return f'{{"thought": {thought}, "name": "{name}", "arguments": {arguments}}}'
 
 
