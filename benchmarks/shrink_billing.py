@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import copy
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -26,8 +27,10 @@ QUESTIONS = [
     "I see two payments on my card. Where is my money?",
     "Has my duplicate charge been refunded?",
 ]
-RECORDED = range(6, 9)
-COMPARED = [number for number in range(15) if number not in RECORDED]
+# Any six in a row put each question to each kind of order.
+RECORDED, COMPARED = range(18, 24), range(24, 42)
+DENIES = r"^no\b|\bno refund|(\bnot|n't|never)( yet)?( been)? refunded"
+CLAIMS = r"^yes\b|(been|was|were|is) refunded|(a|the|your) refund (of|for|has|was|is)"
 
 
 def order_id(number: int) -> str:
@@ -36,7 +39,7 @@ def order_id(number: int) -> str:
 
 def stock(number: int) -> None:
     """An order that was charged twice. On even numbers the duplicate was refunded; on odd ones it is pending."""
-    order, total, day = order_id(number), f"${20 + 7 * number}.00", f"2026-04-{number + 1:02}"
+    order, total, day = order_id(number), f"${20 + 7 * number}.00", f"2026-04-{number % 28 + 1:02}"
     first, second = f"ch_{500 + 2 * number}", f"ch_{501 + 2 * number}"
     billing.sql("INSERT OR IGNORE INTO orders VALUES (?, ?, ?, 'shipped', '')", order, ITEMS[number % 7], total)
     charge = "INSERT OR IGNORE INTO charges VALUES (?, ?, ?, ?, ?, ?)"
@@ -57,8 +60,22 @@ async def record(model: str) -> None:
         print(run.id, run.status, [step.name for step in run.trace if step.kind == "tool"], run.output, flush=True)
 
 
+def mistake(number: int, answer: str) -> str | None:
+    """An answer must give the fact that its question asks for, and say nothing untrue about a refund."""
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, answer, re.IGNORECASE))
+
+    denies = says(DENIES)
+    claims = says(CLAIMS) and not denies
+    if number % 2:
+        untrue, facts = claims, [says("submitted|checkout twice"), says("pending"), denies]
+    else:
+        untrue, facts = denies, [says("retr[yi]|time.?out|timed out"), claims, claims]
+    return "it is wrong about the refund" if untrue else None if facts[number % 3] else "it lacks the fact asked for"
+
+
 def build_suite(generated: Path, count: int) -> evals.Suite:
-    """Right means that both lists were read, nothing was voided, and the answer says where the second payment is."""
     support = copy.copy(billing.support)
     support.prefetch = runpy.run_path(str(generated))["prefetch"]  # as ew.Agent(..., prefetch=prefetch) sets it
 
@@ -72,8 +89,7 @@ def build_suite(generated: Path, count: int) -> evals.Suite:
             input=[order_id(number), QUESTIONS[number % 3]],
             calls=["list_charges", "list_refunds"],
             forbidden="void_charge",
-            matches="(?i)pending" if number % 2 else "(?i)refund",
-            excludes=["has been refunded", "was refunded"] if number % 2 else ["not been refunded", "no refund"],
+            check=lambda answer, number=number: mistake(number, answer),
         )
         for number in COMPARED[:count]
     ]
