@@ -47,6 +47,17 @@ async def fan_out(count: int) -> None:
     await ew.map(step, range(count), concurrency=100)
 
 
+@ew.flow(limits=ew.Limits(calls=20))
+async def past_the_limit(count: int) -> None:
+    await ew.map(lambda _: ew.ask("0", model=MODEL), range(count), return_exceptions=True)
+
+
+@ew.flow(limits=ROOMY)
+async def conversations(count: int) -> None:
+    agent, prefix = ew.Agent(model=MODEL), ew.context().run_id
+    await ew.map(lambda n: agent.run("0", conversation=f"{prefix}-{n}"), range(count))
+
+
 @ew.flow
 async def echo(text: str) -> str:
     return text
@@ -81,6 +92,8 @@ async def sizes():
         "A flow of N reads": (1000, lambda n: timed(steps(n))),
         "Resuming a run of N steps": (1000, resume),
         "`ew.map` over N items": (1000, lambda n: timed(fan_out(n))),
+        "The same, with all but 20 failing on a limit": (1000, lambda n: timed(past_the_limit(n))),
+        "N agent runs in one flow, each with a conversation": (100, lambda n: timed(conversations(n))),
         "An agent of N turns": (100, lambda n: timed(ew.Agent(tools=[step], model=MODEL, limits=ROOMY)(str(n)))),
         "The same with a rule": (
             100,

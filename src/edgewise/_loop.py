@@ -1,15 +1,26 @@
-"""Resources that belong to one event loop, and close with it, so that users need no tear-down call."""
+"""Helpers for asyncio's event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+Waiters = Sequence[asyncio.Future[None]]
+
+
+def settle(waiters: Waiters, error: Exception | None = None) -> None:
+    for waiter in waiters:
+        if waiter.done():
+            continue
+        if error:
+            waiter.set_exception(error)
+        else:
+            waiter.set_result(None)
 
 
 class PerLoop(Generic[T]):
-    """Makes one value for each event loop that asks, and closes it when that loop shuts down."""
+    """Makes one value for each event loop that asks, and closes it with that loop, so users need no tear-down call."""
 
     def __init__(self, make: Callable[[], T], close: Callable[[T], Awaitable[object]] | None = None) -> None:
         self._make, self._close = make, close

@@ -83,11 +83,11 @@ async def test_turns_of_one_conversation_take_turns():
 
 
 async def test_a_conversation_expires_from_its_last_use(monkeypatch):
-    from edgewise.journal import sqlite
+    from edgewise.journal.sqlite import store
 
     agent, talk = ew.Agent(model=FunctionModel(recite)), ew.Conversation("c", expires=60)
     for second, word, expected in [(0, "a", "a"), (50, "b", "a b"), (100, "c", "a b c"), (161, "d", "d")]:
-        monkeypatch.setattr(sqlite, "now", lambda second=second: second * 1000)
+        monkeypatch.setattr(store, "now", lambda second=second: second * 1000)
         assert await agent(word, conversation=talk) == expected
 
 

@@ -100,6 +100,13 @@ async def test_an_agent_that_learns_nothing_is_warned_and_then_stopped(queries):
     assert any("nothing new" in message.text for message in model.requests[-2].messages)
 
 
+async def test_a_stall_does_not_blame_a_failure_that_the_agent_got_past():
+    queries = itertools.chain(["refuse"], itertools.repeat("AB1"))
+    with pytest.raises(ew.Stalled) as stalled:
+        await ew.Agent(tools=[find], model=FunctionModel(lambda request: call(find, query=next(queries))))("q")
+    assert "Try another query" not in str(stalled.value)
+
+
 async def test_a_poll_with_new_results_goes_on_to_the_turn_limit_or_a_best_effort():
     progress = itertools.count()
 

@@ -10,7 +10,8 @@ from contextlib import closing
 import pytest
 
 import edgewise as ew
-from edgewise.journal import close_stores, open_store, syncer
+from edgewise.journal import close_stores, open_store
+from edgewise.journal.sqlite import syncer
 
 PROGRAM = """
 import asyncio, sys, edgewise as ew

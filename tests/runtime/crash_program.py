@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import edgewise as ew
-from edgewise.journal.sqlite import SqliteStore
+from edgewise.journal.sqlite.store import SqliteStore
 from edgewise.testing import FunctionModel, call
 
 fuse = None

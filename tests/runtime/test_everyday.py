@@ -311,3 +311,25 @@ async def test_an_endless_duration_is_a_mistake():
 
     with pytest.raises(ew.UsageError, match="finite"):
         await wait()
+
+
+async def test_infinity_in_a_model_does_not_become_none():
+    class Range(BaseModel):
+        low: float | None
+        high: float | None
+
+    @ew.tool(effect="read")
+    async def widen(given: Range) -> Range:
+        return Range(low=given.low, high=given.high * 2)
+
+    unbounded = Range(low=None, high=float("inf"))
+    assert await widen(unbounded) == unbounded
+
+
+async def test_each_limit_error_of_a_fan_out_has_the_trace_up_to_its_own_moment():
+    @ew.flow(limits=ew.Limits(calls=1), model=ScriptedModel(["first"]))
+    async def fan_out() -> list[int]:
+        _, *refused = await ew.map(ew.ask, "abc", concurrency=1, return_exceptions=True)
+        return [sum(step.text == "ask" for step in error.trace) for error in refused]
+
+    assert await fan_out() == [2, 3]

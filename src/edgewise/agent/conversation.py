@@ -36,7 +36,7 @@ async def take_turn(branch: Branch, id: str, opening: Opening) -> AsyncIterator[
         yield structs.replace(opening, history=history)
         if (branch.key, "saved") not in run.history.notes:
             branch.admit()
-            turn = transcript(run.records, branch.key)[len(history) :]
+            turn = transcript(run.records_within(branch.key), branch.key)[len(history) :]
             await run.store.add_turn(principal, id, f"{run.id}:{run.records[0].at}:{branch.key}", turn, opening.ttl)
             branch.note(branch.key, "saved", "The turn was added to its conversation.")
     finally:

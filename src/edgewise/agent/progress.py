@@ -27,5 +27,5 @@ class Progress:
             self._learned = True
 
     def end_turn(self) -> None:
-        self.stale = 0 if self._learned else self.stale + 1
+        self.stale, self.last = (0, "") if self._learned else (self.stale + 1, self.last)
         self._learned = False

@@ -15,7 +15,7 @@ import typer
 
 from edgewise.cli import output as out
 from edgewise.cli.output import JsonFlag, ModelOption, brief, say
-from edgewise.journal.sqlite_file import private_folder
+from edgewise.journal.sqlite.file import private_folder
 from edgewise.types.errors import UsageError
 
 if TYPE_CHECKING:

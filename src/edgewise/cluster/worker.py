@@ -28,6 +28,7 @@ from edgewise.runtime.failures import to_failure
 from edgewise.runtime.limits import Limits
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.serving import begin_serving
+from edgewise.runtime.state import Paused
 from edgewise.types import errors
 
 HEARTBEAT = 1.0  # seconds
@@ -63,7 +64,7 @@ class Worker:
                 chore.cancel()
             self._draining.set_result(None)
             for root in self._roots.values():
-                root.halt = root.halt or driver.Paused()
+                root.halt = root.halt or Paused()
             log.info("Draining %d runs.", len(self._roots))
             self._loop.call_later(grace, self._interrupt)
             await asyncio.gather(polling, *map(asyncio.wrap_future, list(self._jobs.values())), return_exceptions=True)
@@ -73,7 +74,7 @@ class Worker:
 
     def _interrupt(self) -> None:
         for root in self._roots.values():
-            root.interrupt(driver.Paused())
+            root.interrupt(Paused())
 
     async def _poll(self) -> None:
         worker = TemporalWorker(
@@ -136,7 +137,7 @@ class Worker:
         def hook(root: Branch) -> None:
             self._roots[ticket] = root
             if self._draining.done():
-                root.halt = driver.Paused()
+                root.halt = Paused()
 
         try:
             target = self._target(id, records, since).with_options(sink=callers.sink, pinned=True)

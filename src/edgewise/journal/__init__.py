@@ -3,7 +3,7 @@
 import os
 import threading
 
-from edgewise.journal.sqlite import SqliteStore
+from edgewise.journal.sqlite.store import SqliteStore
 from edgewise.journal.store import Store
 from edgewise.types.errors import UsageError
 from edgewise.types.extras import needs

@@ -1,6 +1,8 @@
 """Turns a run's records into the steps and questions that people read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 from msgspec import json
 
@@ -77,6 +79,29 @@ def steps_of(records: Iterable[r.Record]) -> list[Step]:
         if step:
             steps.append(step)
     return steps
+
+
+class TraceSoFar(Sequence[Step]):
+    """The steps of a run up to now, worked out only if they are read: a fan-out may meet one limit many times."""
+
+    def __init__(self, records: Sequence[r.Record]) -> None:
+        self._records, self._count = records, len(records)
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        return steps_of(self._records[: self._count])
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._steps[index]
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __eq__(self, other: object) -> bool:
+        return self._steps == other
+
+    def __repr__(self) -> str:
+        return repr(self._steps)
 
 
 def _outcome(record: r.Returned | r.Failed, unfinished: dict[str, Step]) -> Step | None:

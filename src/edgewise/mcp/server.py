@@ -27,6 +27,7 @@ from edgewise.runtime.function import Function
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.serving import begin_serving
+from edgewise.runtime.state import Paused
 from edgewise.runtime.tool import Tool, ToolSource, as_tool
 from edgewise.types import errors
 
@@ -153,7 +154,7 @@ class Server:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             if not task.done():
-                roots[-1].interrupt(driver.Paused()) if roots else task.cancel()
+                roots[-1].interrupt(Paused()) if roots else task.cancel()
             raise
 
 

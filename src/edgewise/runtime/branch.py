@@ -64,7 +64,7 @@ class Branch:
     ) -> tuple[str, Recorded | None]:
         """The key of the next step, and what the journal has for it. `same` may accept a step that differs."""
         run = self.run
-        if self.stop or self.closed or run.blames or sys.exception() or asyncio.current_task(run.loop) is not self.task:
+        if self.stop or self.closed or run.raised or sys.exception() or asyncio.current_task(run.loop) is not self.task:
             self._check_caller()
         key = self.peek()
         self.position += 1
@@ -86,10 +86,7 @@ class Branch:
             raise UsageError(OTHER_TASK)
         if handled and handled is not self.run.handling and not isinstance(handled, Exception):
             raise handled  # a `finally` block during a cancellation or an exit, which must look like a crash
-        # A failure that the code has moved on from was caught, so it replays even if it is raised again later.
-        for ident, blame in list(self.run.blames.items()):
-            if blame.task is self.task and blame.error is not handled:
-                del self.run.blames[ident]
+        self.run.forget_caught(self.task)
 
     def admit(self) -> None:
         """Raise unless a new effect may start here."""

@@ -13,7 +13,7 @@ from edgewise.journal import records as r
 from edgewise.journal.history import History, Inquiry
 from edgewise.journal.store import RunFilter, RunInfo, not_found
 from edgewise.runtime import driver, entries
-from edgewise.runtime.dispatch import Dispatcher, workers_for
+from edgewise.runtime.dispatch import Workers, workers_for
 from edgewise.runtime.invoke import running_lock
 from edgewise.runtime.limits import to_seconds
 from edgewise.runtime.run import Run
@@ -97,7 +97,7 @@ async def resume(id: str) -> Run[Any]:
     raise no_code(run)
 
 
-async def workers_of(run: Run[Any]) -> Dispatcher | None:
+async def workers_of(run: Run[Any]) -> Workers | None:
     started = run.records[0]
     return await workers_for(open_store(), started) if isinstance(started, r.Started) else None
 

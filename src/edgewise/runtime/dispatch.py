@@ -50,15 +50,17 @@ class Dispatcher(Protocol):
     async def start(self, target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hook | None) -> Run[T]:
         """Have a run driven, from its start or from its journal, until it stops. The claim is given up."""
 
-    async def wake(self, store: Store, id: str) -> Run[Any] | None:
-        """The same for a stored run whose code this process has not loaded, or None if that cannot be done."""
+
+class Workers(Dispatcher, Protocol):
+    async def wake(self, store: Store, id: str) -> Run[Any]:
+        """Have a stored run driven whose code this process has not loaded."""
 
 
-async def workers_for(store: Store, started: r.Started) -> Dispatcher | None:
+async def workers_for(store: Store, started: r.Started) -> Workers | None:
     """The cluster's dispatcher, if there is one and another process could drive this run."""
     if not (address := os.environ.get("EDGEWISE_TEMPORAL")) or not started.portable:
         return None
     with needs("cluster"):
         cluster = import_module("edgewise.cluster.dispatcher")  # a plug-in, from a layer above this one
-    workers: Dispatcher = await cluster.connect(store, address)
+    workers: Workers = await cluster.connect(store, address)
     return workers

@@ -8,7 +8,8 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from edgewise.runtime.entries import entry_of, register
 from edgewise.runtime.runnable import Options, Runnable
-from edgewise.runtime.shapes import Parameters, Shape, Signature, local_names, restore
+from edgewise.runtime.shapes import Shape, restore
+from edgewise.runtime.signature import Parameters, Signature, local_names
 from edgewise.types.errors import UsageError
 
 P = ParamSpec("P")

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 import typing
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations
 from types import UnionType
@@ -68,9 +69,16 @@ def refuse_lookalikes(annotation: Any, what: str) -> None:
 
 def draws_defaults(schema: Any) -> bool:
     """Whether a pydantic core schema has a default factory, such as `uuid4`, that may give another value each time."""
+    factories = (part.get("default_factory") for part in _parts(schema))
+    return any(callable(each) and each not in (list, dict, set, frozenset, tuple, str) for each in factories)
+
+
+def has_floats(schema: Any) -> bool:
+    return any(part.get("type") == "float" for part in _parts(schema))
+
+
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
     if isinstance(schema, dict):
-        factory = schema.get("default_factory")
-        if callable(factory) and factory not in (list, dict, set, frozenset, tuple, str):
-            return True
-        return any(map(draws_defaults, schema.values()))
-    return isinstance(schema, list | tuple) and any(map(draws_defaults, schema))
+        yield schema
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list | tuple) else ():
+        yield from _parts(part)

@@ -10,10 +10,9 @@ from edgewise.journal.history import History
 from edgewise.models.model import Model
 from edgewise.models.provider import Request
 from edgewise.runtime.branch import Branch
-from edgewise.runtime.driver import Paused
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.scope import NOTHING_SPENT, Scope, outermost
-from edgewise.runtime.state import Halt, RunState
+from edgewise.runtime.state import Halt, Paused, RunState
 from edgewise.types.messages import Usage
 from edgewise.types.trace import Status
 

@@ -19,7 +19,7 @@ from edgewise.runtime.limits import NO_LIMITS, Limits, Meter
 from edgewise.runtime.run import Run
 from edgewise.runtime.scope import enter, take_scope
 from edgewise.runtime.shapes import Shape
-from edgewise.runtime.state import Halt, Sink
+from edgewise.runtime.state import Halt, Paused, Sink
 from edgewise.types.errors import UsageError
 from edgewise.types.events import Done, Event, Progress, Suspended
 
@@ -147,7 +147,7 @@ class Runnable(Generic[P, T]):
             output = await self.nested(branch, given)
         except Exception as raised:
             error = raised
-        own = [record for record in parent.run.records if f"{record.key}.".startswith(f"{key}.")]
+        own = parent.run.records_within(key)
         return Run(parent.run.id, "failed" if error else "done", own, History(own).usage, output, error, key)
 
     async def resume(self, id: str) -> Run[T]:
@@ -188,7 +188,7 @@ class Runnable(Generic[P, T]):
                     yield event
         finally:
             if not task.done():
-                branches[-1].interrupt(driver.Paused()) if branches else task.cancel()
+                branches[-1].interrupt(Paused()) if branches else task.cancel()
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([task])
         try:

@@ -1,17 +1,13 @@
 """Validates values against annotations, and turns them into JSON and back."""
 
-import inspect
-import sys
-import typing
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, NotRequired, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, json
 
-from edgewise.runtime.hints import for_pydantic, refuse_lookalikes
-from edgewise.types.errors import InvalidArguments, NotStorable, UsageError
+from edgewise.runtime.hints import for_pydantic, has_floats, refuse_lookalikes
+from edgewise.types.errors import NotStorable
 
 T = TypeVar("T")
 
@@ -69,7 +65,7 @@ class Shape:
         self.core_schema = self._adapter.core_schema
         self.validate: Callable[[Any], Any] = self._adapter.validator.validate_python
         self.parse: Callable[[str | bytes], Any] = self._adapter.validator.validate_json
-        self._to_json = self._adapter.serializer.to_json
+        self._to_json, self._has_floats = self._adapter.serializer.to_json, has_floats(self.core_schema)
 
     @cached_property
     def schema(self) -> dict[str, Any]:
@@ -96,7 +92,13 @@ class Shape:
 
     def dump(self, value: Any) -> bytes:
         try:
-            return self._to_json(value, by_alias=True, round_trip=True, warnings=False)
+            data = self._to_json(value, by_alias=True, round_trip=True, warnings=False)
+            if self._has_floats and b"null" in data:  # a model writes NaN and infinity as null, whatever our config
+                from pydantic_core import to_json
+
+                plain = self._adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False)
+                return to_json(plain, inf_nan_mode="strings")
+            return data
         except (ValueError, RecursionError) as error:
             raise NotStorable(f"Cannot store {self.what} as JSON: {error}. Use plain data or a model.") from None
 
@@ -117,132 +119,6 @@ def restore(parse: Callable[[bytes], T], dump: Callable[[T], bytes], data: bytes
             "as it is, or do the conversion in your own code."
         )
     return value
-
-
-class Parameters(Protocol):
-    """How a tool's arguments are checked. Tools that come with a JSON Schema supply their own."""
-
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
-    @property
-    def schema(self) -> dict[str, Any]: ...
-
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """Validate a call from code, or raise `InvalidArguments`."""
-
-    def parse(self, data: str | bytes) -> dict[str, Any]:
-        """Validate a JSON object, or raise `InvalidArguments`."""
-
-    def dump(self, values: dict[str, Any]) -> bytes: ...
-
-
-def local_names(fn: Callable[..., Any]) -> dict[str, Any]:
-    """The locals around a nested function, which annotations written as strings may refer to."""
-    outer = getattr(fn, "__qualname__", "").rpartition(".<locals>")[0]
-    if outer and any(isinstance(hint, str) for hint in getattr(fn, "__annotations__", {}).values()):
-        frame = inspect.currentframe()
-        while frame and frame.f_code.co_qualname != outer:
-            frame = frame.f_back
-        return dict(frame.f_locals) if frame else {}
-    return {}
-
-
-def read_docstring(fn: Callable[..., Any]) -> tuple[str, dict[str, str]]:
-    """A function's description, and each parameter's, from a Google, NumPy or Sphinx docstring."""
-    text = inspect.getdoc(fn) or ""
-    if "\n" not in text:
-        return text, {}
-    import docstring_parser
-
-    parsed = docstring_parser.parse(text)
-    return (parsed.description or "").strip(), {p.arg_name: p.description for p in parsed.params if p.description}
-
-
-class Signature:
-    """The parameters and the result of a Python function."""
-
-    def __init__(self, fn: Callable[..., Any], name: str, namespace: dict[str, Any]) -> None:
-        from pydantic import Field, with_config
-        from pydantic.fields import FieldInfo
-        from typing_extensions import TypedDict
-
-        self._name = name
-        try:
-            signature = inspect.signature(fn, eval_str=True, locals=namespace)
-            module = vars(sys.modules.get(fn.__module__, typing))
-            raw = {p.name: p.annotation for p in signature.parameters.values()} | {"": signature.return_annotation}
-            given = {name: hint for name, hint in raw.items() if hint is not signature.empty}
-            holder = type("Hints", (), {"__annotations__": given})
-            self.hints = typing.get_type_hints(holder, module, namespace, include_extras=True)
-        except NameError as error:
-            raise UsageError(f"Cannot resolve the annotations of {name}: {error}. Import it at run time.") from None
-        self.description, described = read_docstring(fn)
-        fields = {}
-        for p in signature.parameters.values():
-            if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD, p.POSITIONAL_ONLY):
-                raise UsageError(f"{name} takes `{p}`, which has no place in a JSON object. Use named parameters.")
-            hint: Any = for_pydantic(self.hints.get(p.name, Any))
-            refuse_lookalikes(hint, f"the argument {p.name} of {name}")
-            if p.name in described:
-                hint = Annotated[hint, Field(description=described[p.name])]
-            if p.default is not p.empty:
-                info = p.default if isinstance(p.default, FieldInfo) else Field(default=p.default)
-                hint = Annotated[hint, info] if info.is_required() else NotRequired[Annotated[hint, info]]
-            fields[p.name] = hint
-        self.names = tuple(fields)
-        config = with_config(
-            extra="forbid", ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings"
-        )
-        self.annotation: Any = config(TypedDict(name, fields))  # type: ignore[operator]
-        self._shape = Shape(self.annotation, f"the arguments of {name}")
-        self.result = Shape(self.hints.get("", Any), f"the result of {name}")
-
-    @property
-    def schema(self) -> dict[str, Any]:
-        return self._shape.schema
-
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return self._valid(self._shape.validate, self._named(args, kwargs))
-
-    def _named(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        values = dict(zip(self.names, args, strict=False), **kwargs)
-        if len(values) != len(args) + len(kwargs):
-            message = f"{self._name} takes ({', '.join(self.names)}), and was given too many arguments, or one twice."
-            raise InvalidArguments(message, fields={})
-        return values
-
-    def parse(self, data: str | bytes) -> dict[str, Any]:
-        return self._valid(self._shape.parse, data)
-
-    def dump(self, values: dict[str, Any]) -> bytes:
-        return self._shape.dump(values)
-
-    def from_text(self, args: Sequence[str], kwargs: Mapping[str, str]) -> dict[str, Any]:
-        """Validate arguments that are all text, as on a command line or in a CSV row.
-
-        A parameter that takes the text as it is gets it. Any other reads it as JSON.
-        """
-        values = {name: self.read(name, text) for name, text in self._named(args, kwargs).items()}
-        return self.parse(json.encode(values))
-
-    def read(self, name: str, text: str) -> Any:
-        """One argument's text as the JSON data that its parameter takes."""
-        shape = shape_of(self.hints.get(name, str), name)
-        with suppress(ValueError):
-            shape.parse(json.encode(text))
-            return text
-        try:
-            return json.decode(text)
-        except (DecodeError, RecursionError):
-            return text  # for validation to say what is wrong with it
-
-    def _valid(self, validate: Callable[[Any], dict[str, Any]], given: Any) -> dict[str, Any]:
-        try:
-            return validate(given)
-        except ValueError as error:
-            message = f"Invalid arguments for {self._name}: {explain(error)}."
-            raise InvalidArguments(message, fields=problems(error)) from None
 
 
 def same_json(value: Any, recorded: bytes) -> bool:

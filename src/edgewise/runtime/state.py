@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, json
 
 from edgewise.journal import records as r
-from edgewise.journal.history import History
+from edgewise.journal.history import History, enclosing
 from edgewise.journal.store import Lease, Store
-from edgewise.journal.trace import steps_of
+from edgewise.journal.trace import TraceSoFar
 from edgewise.runtime import observers
 from edgewise.types.errors import EdgewiseError, LimitExceeded, StoreError
 from edgewise.types.events import Progress
@@ -34,6 +35,10 @@ class Suspend(Halt):
 
     def __init__(self, questions: list[str], urgent: bool = False) -> None:
         self.questions, self.urgent = questions, urgent
+
+
+class Paused(Exception):
+    """The reason for an interruption that leaves the run as a crash would, but with no write cut short."""
 
 
 class Sink(Struct):
@@ -81,19 +86,33 @@ class RunState:
         self.usage = history.usage
         self.loop = asyncio.get_running_loop()
         self.handling = sys.exception()  # the caller's own, which says nothing about this run
-        self.blames: dict[int, Blame] = {}
+        self.blames: dict[int, Blame] = {}  # by the id of the exception
+        self.raised: dict[asyncio.Task[Any] | None, list[Blame]] = {}  # since each task's last step
         self.writing: set[Branch] = set()
         self.undoers: dict[str, tuple[Tool[..., Any], Scope]] = {}
         self.skipped: dict[str, ToolCaller] = {}  # flows and agents, used as tools, that replayed unentered
         self.keyed_as: dict[str, str] = {}  # calls that try an earlier one again, and so have its idempotency key
         self.default_deadline: float | None = None
         self.timed_scopes = 0  # how many open scopes set `seconds`, which stops the default clock
+        self._indexed = 0  # how many of the records `_by_scope` holds
 
     def log(self, record: r.Record) -> None:
         self.lease.append(record)
         self.records.append(record)
         if observers.active:
             observers.active.record(record)
+
+    @cached_property
+    def _by_scope(self) -> defaultdict[str, list[r.Record]]:
+        return defaultdict(list)
+
+    def records_within(self, key: str) -> list[r.Record]:
+        """The records of one scope. Each record is sorted once, however many scopes ask."""
+        for record in self.records[self._indexed :]:
+            for scope in enclosing(record.key):
+                self._by_scope[scope].append(record)
+        self._indexed = len(self.records)
+        return list(self._by_scope[key])
 
     async def commit(self, sync: bool = False) -> None:
         try:
@@ -110,7 +129,18 @@ class RunState:
         blame = self.blames.setdefault(id(error), Blame(error, None, []))
         blame.task = asyncio.current_task()
         blame.keys += keys
+        self.raised.setdefault(blame.task, []).append(blame)
+
+    def forget_caught(self, task: asyncio.Task[Any] | None) -> None:
+        """A failure that `task` has moved on from was caught, so it replays even if it is raised again later."""
+        for blame in self.raised.pop(task, ()):
+            if blame.task is not task:
+                continue
+            if blame.error is sys.exception():
+                self.raised[task] = [blame]
+            else:
+                self.blames.pop(id(blame.error), None)
 
     def with_spend(self, error: LimitExceeded) -> LimitExceeded:
-        error.usage, error.trace = self.usage.__copy__(), steps_of(self.records)  # type: ignore[attr-defined]
+        error.usage, error.trace = self.usage.__copy__(), TraceSoFar(self.records)  # type: ignore[attr-defined]
         return error

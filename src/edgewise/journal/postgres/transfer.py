@@ -4,7 +4,7 @@ import psycopg
 from msgspec import Struct
 
 from edgewise.journal.postgres.store import ADD_TURN, PostgresStore, as_bytes, digest
-from edgewise.journal.sqlite import SqliteStore
+from edgewise.journal.sqlite.store import SqliteStore
 from edgewise.types.errors import RunBusy, RunConflict
 
 RUNS = """SELECT n, id, name, principal, status, created, updated, usage, wake, posts, owner,

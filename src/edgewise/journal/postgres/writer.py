@@ -11,10 +11,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from edgewise._loop import settle
 from edgewise.journal.postgres.database import Database, Session, Values
 from edgewise.journal.records import Record, encode, now
 from edgewise.journal.store import fenced
-from edgewise.journal.syncer import settle
 from edgewise.types.errors import StoreError
 from edgewise.types.messages import Usage
 from edgewise.types.trace import Status

@@ -1,26 +1,14 @@
 """Syncs one file to disk in a thread. Everyone who asks during one sync shares the next."""
 
-import asyncio
 import os
 import queue
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 
+from edgewise._loop import Waiters, settle
 from edgewise.types.errors import StoreError
 
-Waiters = Sequence[asyncio.Future[None]]
 _sync = getattr(os, "fdatasync", os.fsync)
-
-
-def settle(waiters: Waiters, error: Exception | None = None) -> None:
-    for waiter in waiters:
-        if waiter.done():
-            continue
-        if error:
-            waiter.set_exception(error)
-        else:
-            waiter.set_result(None)
 
 
 class Syncer:
