@@ -9,8 +9,9 @@ import sys
 from collections.abc import Callable
 from statistics import fmean
 
-from edgewise.evals import Trial, stats
-from edgewise.evals.baseline import against
+from edgewise.evals import Trial
+from edgewise.evals.figures import stats
+from edgewise.evals.figures.baseline import against
 
 # Each case has its own chance of passing, drawn from a beta distribution. The first is like tau-bench's airline runs.
 WORLDS = {"all or nothing": (0.5, 0.7), "mostly passes": (4.0, 0.6), "cases alike": (12.0, 8.0)}

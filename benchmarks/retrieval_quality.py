@@ -19,9 +19,9 @@ import numpy as np
 
 from edgewise.retrieval import Index, Results, confidence, ranking
 from edgewise.retrieval.chunking import Chunk, chunk_file
+from edgewise.retrieval.files.scanning import digest
 from edgewise.retrieval.index import keywords, passage, question_vector
-from edgewise.retrieval.scanning import digest
-from edgewise.retrieval.store import Candidate, Pool
+from edgewise.retrieval.stores.protocol import Candidate, Pool
 
 
 @dataclass(frozen=True)

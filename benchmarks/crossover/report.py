@@ -13,9 +13,10 @@ import run
 import tasks
 
 import edgewise as ew
-from edgewise.evals import Comparison, Trial, plots, tables
-from edgewise.evals.plots import Axis, Point
-from edgewise.evals.tables import Table, amount, count
+from edgewise.evals import Comparison, Trial
+from edgewise.evals.display import plots, tables
+from edgewise.evals.display.plots import Axis, Point
+from edgewise.evals.display.tables import Table, amount, count
 
 DOC = tasks.ROOT / "docs/crossover.md"
 PRICE = ew.Price(input=1, output=4)

@@ -6,9 +6,10 @@ from statistics import fmean
 import pytest
 
 from benchmarks.eval_coverage import WORLDS, alarms, coverage
-from edgewise.evals import Trial, stats
-from edgewise.evals.baseline import against
-from edgewise.evals.crossover import Mix, cheaper_between
+from edgewise.evals import Trial
+from edgewise.evals.figures import stats
+from edgewise.evals.figures.baseline import against
+from edgewise.evals.figures.crossover import Mix, cheaper_between
 
 
 def test_pass_k_is_the_share_of_subsets_that_all_pass():

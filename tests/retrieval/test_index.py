@@ -10,7 +10,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from edgewise.retrieval import Index, Repository, scanning
+from edgewise.retrieval import Index, Repository
+from edgewise.retrieval.files import scanning
 from edgewise.types.errors import StoreError, UsageError
 from tests.retrieval.support import SHOP, HashEmbedder, write
 
@@ -149,7 +150,8 @@ async def test_a_model_that_changes_size_under_one_name_is_refused_until_a_rebui
 
 KILLED = """
 import asyncio, itertools, sys, time
-from edgewise.retrieval import Index, postgres, sqlite, store
+from edgewise.retrieval import Index
+from edgewise.retrieval.stores import postgres, sqlite, protocol as store
 from tests.retrieval.support import HashEmbedder
 
 def stall_inside_the_second_transaction(entry, rows=itertools.count()):

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from edgewise.retrieval import Repository
-from edgewise.retrieval.secrets import redact
+from edgewise.retrieval.files.secrets import redact
 from edgewise.types.errors import UsageError
 from tests.retrieval.support import write
 

@@ -40,7 +40,7 @@ def compare(
 ) -> None:
     """Run several builds or models on the same cases, and find where the agent starts to pay."""
     from edgewise import evals
-    from edgewise.evals import tables
+    from edgewise.evals.display import tables
 
     if not (suite or results or traces):
         raise UsageError("Give a suite, or --results FILE, or --traces FILE twice.")
@@ -70,7 +70,7 @@ def compare(
         if found.path:
             say(f"\nResults are in {found.path}")
     if html:
-        from edgewise.evals.page import write_html
+        from edgewise.evals.display.page import write_html
 
         write_html(found, html)
         say(f"Wrote {html}", err=as_json)

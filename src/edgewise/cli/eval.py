@@ -20,7 +20,7 @@ from edgewise.types.errors import UsageError
 
 if TYPE_CHECKING:
     from edgewise.evals import Report, Suite, Trial
-    from edgewise.evals.tables import Table
+    from edgewise.evals.display.tables import Table
 
 T = TypeVar("T")
 SuiteArgument = Annotated[
@@ -132,7 +132,7 @@ def print_tables(tables: Sequence["Table"]) -> None:
 
 
 def _print(report: "Report") -> None:
-    from edgewise.evals import tables
+    from edgewise.evals.display import tables
 
     summary = report.summary
     unscored = f", and {summary.unscored:,} with no verdict" if summary.unscored else ""

@@ -1,14 +1,14 @@
 """Trajectory evals, and comparisons of builds. See docs/evals.md."""
 
-from edgewise.evals.cases import Build, Called, Case, Expect, Suite
 from edgewise.evals.comparing import compare, compare_recorded
-from edgewise.evals.comparison import Comparison
+from edgewise.evals.display.page import write_html
 from edgewise.evals.evaluating import Report, evaluate, score_traces
-from edgewise.evals.page import write_html
+from edgewise.evals.figures.comparison import Comparison
 from edgewise.evals.recording import record, replay
 from edgewise.evals.results import Trial
-from edgewise.evals.suites import load_suite
-from edgewise.evals.trajectory import Trajectory
+from edgewise.evals.scoring.trajectory import Trajectory
+from edgewise.evals.suites.cases import Build, Called, Case, Expect, Suite
+from edgewise.evals.suites.loading import load_suite
 
 __all__ = [
     "Build",

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from edgewise.evals.cases import Build, Suite
-from edgewise.evals.comparison import Comparison, without
 from edgewise.evals.evaluating import trials_of
+from edgewise.evals.figures.comparison import Comparison, without
 from edgewise.evals.results import Results, Trial
 from edgewise.evals.runner import FilePath, Runner, results_at
+from edgewise.evals.suites.cases import Build, Suite
 from edgewise.models.model import Model
 from edgewise.models.prices import Price
 from edgewise.types.errors import UsageError

@@ -10,15 +10,15 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from edgewise.evals import baseline as baselines
-from edgewise.evals import trajectory
-from edgewise.evals.baseline import Verdict
-from edgewise.evals.cases import Expect, Suite
-from edgewise.evals.checks import Problem
+from edgewise.evals.figures import baseline as baselines
+from edgewise.evals.figures.baseline import Verdict
+from edgewise.evals.figures.summary import Summary, summarise
 from edgewise.evals.lines import BadLine
 from edgewise.evals.results import Results, Trial
 from edgewise.evals.runner import FilePath, Runner, results_at
-from edgewise.evals.summary import Summary, summarise
+from edgewise.evals.scoring import trajectory
+from edgewise.evals.scoring.checks import Problem
+from edgewise.evals.suites.cases import Expect, Suite
 from edgewise.evals.traces import Trace, read_traces
 from edgewise.evals.trial import CAP, Unfinished, score
 from edgewise.runtime.limits import Limits, Meter

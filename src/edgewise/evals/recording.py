@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import json
 
-from edgewise.evals.checks import shown
 from edgewise.evals.lines import read_lines
+from edgewise.evals.scoring.checks import shown
 from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History

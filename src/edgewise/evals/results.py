@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct, field, json
 
-from edgewise.evals.checks import Problem
 from edgewise.evals.lines import BadLine, describe, read_lines
+from edgewise.evals.scoring.checks import Problem
 from edgewise.types.errors import UsageError
 
 FORMAT = 1

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from msgspec import json
 
-from edgewise.evals.cases import Build, Case, Suite
 from edgewise.evals.results import Key, Results, Spent, Trial
+from edgewise.evals.suites.cases import Build, Case, Suite
 from edgewise.evals.trial import CAP, Unfinished, model_name, run_trial, setup_of
 from edgewise.journal import open_store
 from edgewise.runtime import control

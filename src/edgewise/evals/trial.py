@@ -12,12 +12,12 @@ from msgspec import json
 from pydantic_core import to_jsonable_python
 
 from edgewise.agent.rule import WAIVER, Rule
-from edgewise.evals import checks, trajectory
-from edgewise.evals.cases import Build, Case, Expect, Suite
-from edgewise.evals.checks import Problem
-from edgewise.evals.judge import judge
 from edgewise.evals.results import Trial
-from edgewise.evals.trajectory import Trajectory
+from edgewise.evals.scoring import checks, trajectory
+from edgewise.evals.scoring.checks import Problem
+from edgewise.evals.scoring.judge import judge
+from edgewise.evals.scoring.trajectory import Trajectory
+from edgewise.evals.suites.cases import Build, Case, Expect, Suite
 from edgewise.journal import records as r
 from edgewise.models.model import Model
 from edgewise.runtime import control

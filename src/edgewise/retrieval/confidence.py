@@ -10,7 +10,7 @@ import numpy as np
 from edgewise.retrieval import words
 from edgewise.retrieval.embedding import DEFAULT_MODEL
 from edgewise.retrieval.ranking import Match, Query
-from edgewise.retrieval.store import Pool
+from edgewise.retrieval.stores.protocol import Pool
 from edgewise.types.errors import UsageError
 
 _MIN_EXAMPLES = 10  # Of each outcome.

@@ -13,11 +13,12 @@ from edgewise.retrieval import confidence, ranking, words
 from edgewise.retrieval.chunking import Chunk, chunk_file
 from edgewise.retrieval.confidence import Calibration
 from edgewise.retrieval.embedding import Embedder, LocalEmbedder, Vectors, unit_vectors
+from edgewise.retrieval.files.repository import Repository, Skipped
+from edgewise.retrieval.files.scanning import Scan, digest, scan
 from edgewise.retrieval.progress import Progress, StderrProgress
 from edgewise.retrieval.ranking import Hit
-from edgewise.retrieval.repository import Repository, Skipped
-from edgewise.retrieval.scanning import Scan, digest, scan
-from edgewise.retrieval.store import CANDIDATES, Entry, File, Pool, open_store
+from edgewise.retrieval.stores import open_store
+from edgewise.retrieval.stores.protocol import CANDIDATES, Entry, File, Pool
 from edgewise.retrieval.syntax import language
 from edgewise.types.errors import UsageError
 

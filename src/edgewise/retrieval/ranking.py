@@ -11,7 +11,7 @@ from itertools import accumulate
 from statistics import fmean
 
 from edgewise.retrieval import words
-from edgewise.retrieval.store import Candidate, Pool, rarity
+from edgewise.retrieval.stores.protocol import Candidate, Pool, rarity
 
 TOP = 8  # The number of hits that a confidence speaks of.
 MAX_TERMS = 48

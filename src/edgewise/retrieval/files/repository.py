@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from edgewise.retrieval import secrets
-from edgewise.retrieval.encoding import UTF16, text_of
-from edgewise.retrieval.ignore import IgnoreRules
+from edgewise.retrieval.files import secrets
+from edgewise.retrieval.files.encoding import UTF16, text_of
+from edgewise.retrieval.files.ignore import IgnoreRules
 from edgewise.types.errors import UsageError
 
 MAX_FILE_BYTES = 1_000_000

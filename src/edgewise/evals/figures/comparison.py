@@ -10,11 +10,11 @@ from typing import Any
 
 from msgspec import Struct, structs, to_builtins
 
-from edgewise.evals import stats
-from edgewise.evals.crossover import Crossover, Pair, Score, crossover
+from edgewise.evals.figures import stats
+from edgewise.evals.figures.crossover import Crossover, Pair, Score, crossover
+from edgewise.evals.figures.stats import Estimate
+from edgewise.evals.figures.summary import Summary, by_case, known, summarise
 from edgewise.evals.results import Trial
-from edgewise.evals.stats import Estimate
-from edgewise.evals.summary import Summary, by_case, known, summarise
 from edgewise.models.prices import Price
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Tokens

@@ -9,9 +9,9 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from edgewise.evals import stats
+from edgewise.evals.figures import stats
+from edgewise.evals.figures.summary import by_case, known
 from edgewise.evals.results import Trial
-from edgewise.evals.summary import by_case, known
 from edgewise.types.errors import UsageError
 
 ALPHA = 0.05  # the chance of a false alarm, over all the tests together

@@ -4,20 +4,14 @@ A store only keeps chunks and proposes candidates. Scores and confidence are wor
 returns, so that they mean the same in every store.
 """
 
-import hashlib
 import math
-import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
-
-from platformdirs import user_cache_path
 
 from edgewise.retrieval.chunking import Chunk
 from edgewise.retrieval.embedding import Vectors
-from edgewise.types.errors import StoreError, UsageError
+from edgewise.types.errors import StoreError
 
 CANDIDATES = 100  # From each of the vector search and the keyword search.
 _MAX_POSTINGS = 4000
@@ -97,23 +91,6 @@ class Store(Protocol):
     def drop(self) -> None: ...
 
     def close(self) -> None: ...
-
-
-def open_store(root: Path, location: str | os.PathLike[str] | None) -> Store:
-    """`location` is a folder or a Postgres URL. Each repository has its own file or schema there."""
-    # Never in the repository by default: it may be read-only, and must not be able to bring an index of its own.
-    location = os.fspath(location or os.environ.get("EDGEWISE_INDEX") or user_cache_path("edgewise") / "index")
-    label = re.sub(r"[^a-z0-9]+", "_", root.name.lower())[:24]
-    name = f"{label}_{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"
-    if location.startswith(("postgres://", "postgresql://")):
-        from edgewise.retrieval.postgres import PostgresStore
-
-        return PostgresStore(location, f"edgewise_index_{name}")
-    if "://" in location:
-        raise UsageError(f"An index is kept in a folder or at a postgresql:// URL, not {location.split(':')[0]}://.")
-    from edgewise.retrieval.sqlite import SqliteStore
-
-    return SqliteStore(Path(location).expanduser().absolute() / f"{name}.db")
 
 
 def selective(frequencies: Mapping[str, int]) -> list[str]:

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from edgewise.evals.stats import percentile
+from edgewise.evals.figures.stats import percentile
 
 RESAMPLES = 1000
 _DRAWS = 2_000_000  # cases drawn over all the resamples, which a large suite makes fewer of

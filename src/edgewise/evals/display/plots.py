@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-from edgewise.evals.comparison import Comparison
-from edgewise.evals.crossover import Crossover
-from edgewise.evals.stats import Estimate
-from edgewise.evals.tables import UNITS, amount, where_cheaper
+from edgewise.evals.display.tables import UNITS, amount, where_cheaper
+from edgewise.evals.figures.comparison import Comparison
+from edgewise.evals.figures.crossover import Crossover
+from edgewise.evals.figures.stats import Estimate
 
 WIDTH, HEIGHT = 480, 300
 LEFT, RIGHT, TOP, BOTTOM = 84, 30, 34, 46

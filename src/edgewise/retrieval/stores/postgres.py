@@ -14,7 +14,7 @@ from pgvector import HalfVector
 from psycopg import sql
 
 from edgewise.retrieval.embedding import Vectors
-from edgewise.retrieval.store import (
+from edgewise.retrieval.stores.protocol import (
     CANDIDATES,
     Entry,
     File,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from edgewise.evals import plots, tables
-from edgewise.evals.comparison import Comparison
+from edgewise.evals.display import plots, tables
+from edgewise.evals.figures.comparison import Comparison
 from edgewise.types.errors import UsageError
 
 CASES = 500  # rows of the table of cases, with those on which the builds disagree first

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-from edgewise.retrieval.encoding import text_of
+from edgewise.retrieval.files.encoding import text_of
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from edgewise.retrieval.repository import Repository, Skipped
+from edgewise.retrieval.files.repository import Repository, Skipped
 
 SETTLED_NS = 3 * 10**9  # Some file systems tell time in steps of two seconds, and two edits could share one.
 

@@ -8,9 +8,9 @@ from msgspec import json
 
 from edgewise import rules
 from edgewise.agent.rule import Rule
-from edgewise.evals.cases import Case, Suite
 from edgewise.evals.lines import open_text, read_lines
-from edgewise.evals.yaml_text import parse_yaml
+from edgewise.evals.suites.cases import Case, Suite
+from edgewise.evals.suites.yaml_text import parse_yaml
 from edgewise.runtime.loading import load, load_module, runnables
 from edgewise.types.errors import UsageError
 

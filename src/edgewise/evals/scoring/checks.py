@@ -11,9 +11,9 @@ from msgspec import Struct, json
 from pydantic_core import to_jsonable_python
 
 from edgewise import rules
-from edgewise.evals.cases import Called, Expect
+from edgewise.evals.scoring.trajectory import Trajectory
+from edgewise.evals.suites.cases import Called, Expect
 from edgewise.evals.traces import parsed
-from edgewise.evals.trajectory import Trajectory
 from edgewise.runtime.callbacks import resolved
 from edgewise.runtime.state import ToolUse
 from edgewise.types.errors import UsageError

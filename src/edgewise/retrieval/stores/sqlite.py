@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgewise.retrieval.embedding import Vectors
-from edgewise.retrieval.store import CANDIDATES, File, Meta, Pool, candidate, check_fit, columns, selective
+from edgewise.retrieval.stores.protocol import CANDIDATES, File, Meta, Pool, candidate, check_fit, columns, selective
 from edgewise.types.errors import StoreError
 
 _BUSY_SECONDS = 60

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from edgewise.agent.agent import Agent
-from edgewise.evals.checks import shown
-from edgewise.evals.trajectory import Trajectory
+from edgewise.evals.scoring.checks import shown
+from edgewise.evals.scoring.trajectory import Trajectory
 from edgewise.models.model import Model
 from edgewise.runtime.limits import Limits, Meter
 from edgewise.runtime.run import Run

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgewise.evals.baseline import Verdict
-from edgewise.evals.comparison import Comparison, Contrast, Standing
-from edgewise.evals.crossover import Crossover
 from edgewise.evals.evaluating import Report
-from edgewise.evals.stats import Estimate, Spread
-from edgewise.evals.summary import Summary
+from edgewise.evals.figures.baseline import Verdict
+from edgewise.evals.figures.comparison import Comparison, Contrast, Standing
+from edgewise.evals.figures.crossover import Crossover
+from edgewise.evals.figures.stats import Estimate, Spread
+from edgewise.evals.figures.summary import Summary
 
 LISTED = 10
 UNITS = {"usd": "dollars", "seconds": "seconds", "tokens": "tokens", "calls": "model calls", "tool_calls": "tool calls"}

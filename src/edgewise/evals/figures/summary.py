@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct, to_builtins
 
-from edgewise.evals import stats
+from edgewise.evals.figures import stats
+from edgewise.evals.figures.stats import Estimate, Spread
 from edgewise.evals.results import Trial
-from edgewise.evals.stats import Estimate, Spread
 
 MAX_K = 32
 MEASURES = ("usd", "seconds", "tokens", "calls", "tool_calls")

@@ -1,0 +1,1 @@
+"""The figures as tables, plots and one HTML page."""

@@ -1,0 +1,1 @@
+"""What many trials add up to: rates, intervals, tests against a baseline, and comparisons of builds."""

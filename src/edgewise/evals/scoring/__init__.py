@@ -1,0 +1,1 @@
+"""Whether one run did what was expected of it."""

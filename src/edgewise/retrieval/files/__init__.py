@@ -1,0 +1,1 @@
+"""Which files of a repository may be read, what is masked in them, and which have changed."""
