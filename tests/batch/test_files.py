@@ -271,6 +271,34 @@ async def test_a_short_windows_file_is_not_taken_for_a_dos_or_mac_one(tmp_path, 
     assert asked(seen) == [text]
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("naïve", "cp1252"), ("mañana", "cp1252"), ("à la", "cp1252"), ("Łódź", "cp1250")]
+)
+async def test_a_file_whose_encoding_is_in_doubt_is_refused_until_it_is_named(tmp_path, text, encoding):
+    (source := tmp_path / "in.csv").write_bytes(f"id,text\r\n0,{text}\r\n".encode(encoding))
+    with pytest.raises(ew.UsageError, match=r"leaves the encoding in doubt.*--encoding"):
+        await job(source, seen := model()).run()
+    await job(source, seen, encoding=encoding).run()
+    assert asked(seen) == [text]
+
+
+async def test_one_russian_row_among_english_ones_is_read_right(tmp_path):
+    text = "Здравствуйте, моя карта не работает уже третий день"
+    english = "".join(f"{n},Where is my card? It has not come yet.\n" for n in range(100))
+    (source := tmp_path / "in.csv").write_bytes(f'id,text\n{english}last,"{text}"\n'.encode("cp1251"))
+    await job(source, seen := model(), only=["last"]).run()
+    assert asked(seen) == [text]
+
+
+@pytest.mark.parametrize(("name", "out"), [("in.xlsm", "out.xlsx"), ("in.xlsx", "out.xlsm")])
+async def test_no_workbook_is_written_under_a_suffix_that_excel_would_refuse(tmp_path, name, out):
+    book = openpyxl.Workbook()
+    book.active.append(["id", "text"])
+    book.save(tmp_path / name)
+    with pytest.raises(ew.UsageError, match=r"ends in \.xlsm"):
+        await job(tmp_path / name, model(), out=tmp_path / out).run()
+
+
 @pytest.mark.parametrize("separator", ",;\t")
 @pytest.mark.parametrize("text", ["Hi, my card, it broke", "a|b|c", "a; b; c", "one, and; more\n" * 900], ids=len)
 async def test_neither_a_title_nor_the_cells_mislead_about_the_separator(tmp_path, separator, text):

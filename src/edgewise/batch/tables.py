@@ -242,5 +242,9 @@ def open_table(location: str, table: str | None, where: str | None) -> Table | N
         raise UsageError("A database is a SQLite file's path, or a URL that starts with postgresql://.")
     if not path.is_file():
         raise UsageError(f"There is no file {path}." if not path.exists() else f"{path} is not a regular file.")
-    with path.open("rb") as file:
-        return SqliteTable(path, table, where) if file.read(16) == b"SQLite format 3\0" else None
+    try:
+        with path.open("rb") as file:
+            is_database = file.read(16) == b"SQLite format 3\0"
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    return SqliteTable(path, table, where) if is_database else None

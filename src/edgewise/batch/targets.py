@@ -134,6 +134,9 @@ class FileTarget:
         self.unit = "row" if format_of(path) == "xlsx" else "line"
         if out.is_dir() or not os.access(out.parent, os.W_OK) or (out.exists() and not os.access(out, os.W_OK)):
             raise UsageError(f"Cannot write {out}. Check that its folder exists, and that you may write there.")
+        if self._format == "xlsx" and (out.suffix.lower() == ".xlsm") != (path.suffix.lower() == ".xlsm"):
+            # The suffix must agree with the type that the workbook states, or Excel will not open it.
+            raise UsageError(f"Cannot write {out}: a workbook's name ends in .xlsm if, and only if, the input's does.")
         self._open()
 
     def _open(self) -> None:

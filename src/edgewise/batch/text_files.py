@@ -18,6 +18,7 @@ from edgewise.types.errors import UsageError
 
 SAMPLE = 65_536  # bytes
 ERA = chardet.EncodingEra.MODERN_WEB  # among DOS's and the old Mac's too, it garbles a short Windows file
+COMMONEST = "Windows-1252"
 SEPARATORS = ",;\t|"
 LONGEST_CELL = 10_000_000  # characters
 
@@ -25,11 +26,7 @@ LONGEST_CELL = 10_000_000  # characters
 class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path, self.name = path, str(path)
-        if (
-            found := encoding or chardet.detect(_sample(path), encoding_era=ERA, prefer_superset=True)["encoding"]
-        ) is None:
-            raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines or xlsx, under that suffix.")
-        self.encoding: str = found
+        self.encoding = encoding or _encoding_of(path)
 
     def lines(self) -> Iterator[str]:
         try:
@@ -42,13 +39,28 @@ class TextFile:
             ) from None
 
 
+def _encoding_of(path: Path) -> str:
+    """A few accents fit many code pages, so a weak guess stands only if it reads them as the commonest page does."""
+    sample = _sample(path)
+    guess = chardet.detect(sample, encoding_era=ERA, prefer_superset=True)
+    if (encoding := guess["encoding"]) is None:
+        raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines or xlsx, under that suffix.")
+    is_weak = guess["confidence"] <= chardet.MINIMUM_THRESHOLD
+    if is_weak and sample.decode(encoding, "replace") != sample.decode(COMMONEST, "replace"):
+        raise UsageError(
+            f"{path} is not UTF-8, and its text leaves the encoding in doubt. Save it as UTF-8, or give --encoding: "
+            f"it may be {encoding}, or {COMMONEST} for Western Europe and the Americas."
+        )
+    return encoding
+
+
 def _sample(path: Path) -> bytes:
+    """The lines that are not ASCII. Among many that are, a row of Russian passes for accents."""
     with path.open("rb") as file:
-        head = file.read(SAMPLE)
-        if head.isascii() and b"\0" not in head:  # which tells nothing of an accent further down
-            file.seek(0)
-            return b"".join(islice((line for line in file if not line.isascii()), 500))
-        return head
+        if b"\0" in (head := file.read(SAMPLE)):  # UTF-16, whose lines do not end at a byte
+            return head
+        file.seek(0)
+        return b"".join(islice((line for line in file if not line.isascii()), 500))
 
 
 class Csv(TextFile):
