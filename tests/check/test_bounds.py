@@ -26,6 +26,8 @@ def flow(body: str, limits: str = SMALL, before: str = "", parameters: str = "te
         ("for _ in range(2 * 3):\n    await ew.ask(text)", 6, 6),
         ("n = 0\nwhile n < 5:\n    n += 2\n    await ew.ask(text)", 0, 3),
         ("try:\n    await ew.ask(text)\nexcept ew.ModelError:\n    await ew.ask(text)", 1, 2),
+        ("assert text, await ew.ask(text)", 0, 1),
+        ("if text:\n    raise ValueError from Exception(await ew.ask(text))", 0, 1),
         ("await ew.map(ew.ask, text.split(), max_items=7)", 0, 7),
         ("for part in await ew.ask(text, Annotated[list[str], Field(max_length=4)]):\n    await ew.ask(part)", 1, 5),
         ("await ew.Agent(tools=[look])(text)", 1, defaults.TURNS),
@@ -66,6 +68,10 @@ def test_the_enclosing_limits_lower_the_bound(project):
         "from tenacity import retry\n@retry\nasync def main():\n    await ew.ask('a')",
         "async def main():\n    rows = [1]\n    for _ in rows:\n        rows.append(await ew.ask('a'))",
         "async def main(x):\n  n = 0\n  while n < 3:\n    await ew.ask('a')\n    if x: continue\n    n += 1",
+        "async def main(more):\n    for _ in range(max(3, 4, *more)):\n        await ew.ask('a')",
+        "async def main(x):\n  n = 0\n  while n < 3:\n    n += 1\n    await ew.ask('a')\n    match x:\n     case n: 0",
+        "async def main(x):\n  n = 0\n  while n < 3:\n    n += 1\n    with x as n:\n      await ew.ask('a')",
+        "async def main(helper: ew.Agent):\n    await ew.Agent(tools=[helper])('a')",
         "async def main(n=3):\n    for _ in range(n):\n        await ew.ask('a')",
     ],
 )
@@ -91,6 +97,11 @@ def test_decorators_and_context_managers_count(project):
                 return await ew.ask("hi")
     """
     assert project.function(source).bill.without_retries.calls == 4
+
+
+def test_what_a_module_defines_only_when_it_is_imported_counts(project):
+    source = "if __name__ == '__main__':\n    pass\nelse:\n    async def main():\n        await ew.ask('a')"
+    assert project.function(source).max_calls == defaults.ATTEMPTS
 
 
 def test_a_tool_may_call_code_that_is_not_read(project):

@@ -74,6 +74,26 @@ def test_the_tools_of_an_mcp_server(project):
     assert report.functions[-1].max_calls == 8
 
 
+@pytest.mark.parametrize(
+    ("settings", "severities"),
+    [
+        ('reads=["find"])', ["warning"]),
+        ('only=os.environ["TOOLS"].split())', ["warning"]),
+        (")  # edgewise: ignore[unguarded-write]", []),
+        ('only=["find"], reads=["find"])', []),
+        ('only=["find", "erase"], reads=["find"])', ["error"]),
+    ],
+)
+def test_a_whole_mcp_client_is_a_warning_unless_its_tools_are_listed(project, settings, severities):
+    findings = project.check(f"""
+        import os
+        from edgewise import mcp
+        server = mcp.Client(["desk"], {settings}
+        agent = ew.Agent(tools=[server])
+    """).findings
+    assert [(each.code, each.severity) for each in findings] == [("unguarded-write", each) for each in severities]
+
+
 def test_what_breaks_replay(project):
     assert project.findings("""
         import random, time, uuid

@@ -30,6 +30,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     ),
 }
 _SILENCE = re.compile(r"#.*\bedgewise: *ignore(?:\[([^\]]*)\])?")
+_LIST_THEM = "Give the agent a client whose only=[...] names its tools, and name the reads among them in reads=[...]."
 _UNREPEATABLE = {"io": "does I/O", "person": "does I/O", "clock": "uses the clock", "random": "draws a random value"}
 
 
@@ -61,9 +62,11 @@ class Inspector:
     def findings(self) -> list[Finding]:
         return list(self._found.values())
 
-    def _report(self, code: str, site: Site, message: str, about: str = "", severity: Severity | None = None) -> None:
+    def _report(
+        self, code: str, site: Site, message: str, about: str = "", fix: str = "", severity: Severity | None = None
+    ) -> None:
         if (code, site, about) not in self._found and not is_silenced(site, code):
-            self._found[code, site, about] = finding(code, site.source.shown, site.line, message, severity=severity)
+            self._found[code, site, about] = finding(code, site.source.shown, site.line, message, fix, severity)
 
     def inspect(self, entry: Entry, beside_flows: bool) -> None:
         """A helper that is `beside_flows` is judged by them, since they show what it is given."""
@@ -124,8 +127,13 @@ class Inspector:
 
     def _writes(self, block: Block, site: Site, agent: str, seen: set[int]) -> None:
         for call in self._unguarded(block, seen):
-            message = f"{agent} can reach the write {call.name}, which has no approval, policy or rule."
-            if call.tool and not is_silenced(call.tool.site, "unguarded-write"):
+            if call.tool is None or is_silenced(call.tool.site, "unguarded-write"):
+                continue
+            if call.tool.unlisted:
+                message = f"{agent} may reach writes with no approval: the source does not list an MCP server's tools."
+                self._report("unguarded-write", site, message, call.name, _LIST_THEM, "warning")
+            else:
+                message = f"{agent} can reach the write {call.name}, which has no approval, policy or rule."
                 self._report("unguarded-write", site, message, call.name)
 
     def _unguarded(self, block: Block, seen: set[int]) -> Iterator[Call]:

@@ -124,6 +124,7 @@ class Policy(NamedTuple):
     guarded: bool  # by an approval, a policy or a rule
     approval: bool = False
     delegate: bool = False  # it is a flow or an agent
+    unlisted: bool = False  # it stands for whatever tools an MCP server has
 
 
 class Call(Step):

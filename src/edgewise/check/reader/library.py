@@ -250,7 +250,9 @@ def _extreme(pick: Callable[[list[float]], float]) -> Callable[[Frame, Args], Va
             chosen = mapped(f, args, args.named["key"], args.positional[0], []) if "key" in args.named else ANY
             return objects.element(f, args.positional[0]).blurred().tainted(f.derived([chosen]).taint)
         value = f.derived(args.values).copy()
-        value.most = pick([each.most for each in args.positional] or [UNKNOWN])
+        value.most = (
+            UNKNOWN if args.named or args.spread else pick([each.most for each in args.positional] or [UNKNOWN])
+        )
         return value
 
     return read

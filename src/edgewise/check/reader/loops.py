@@ -191,6 +191,10 @@ def _assigned(f: Frame, body: list[ast.stmt]) -> list[str]:
     for node in _statements(body):
         for target in getattr(node, "targets", None) or ([node.target] if hasattr(node, "target") else []):
             found += _stored(target)
+        if isinstance(node, (ast.With, ast.AsyncWith)):
+            found += [name for item in node.items if item.optional_vars for name in _stored(item.optional_vars)]
+        elif isinstance(node, ast.Match):
+            found += [name for case in node.cases for name, _ in statements.captures(case)]
     if f.source.has_walrus:
         found += [part.target.id for node in body for part in ast.walk(node) if isinstance(part, ast.NamedExpr)]
     return found

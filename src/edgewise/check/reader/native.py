@@ -55,7 +55,7 @@ def is_edgewise(obj: Obj) -> bool:
 def call(f: Frame, callee: Obj, args: Args) -> Value:
     """A call to something in the `edgewise` package."""
     name, site = callee.path.rpartition(".")[2], f.site(args.node)
-    if name == "tool" and callee.path.startswith("edgewise.mcp."):
+    if name == "tool" and servers.is_mcp(callee):
         return refer(servers.tool(f, callee.parent, (args.get("tool", 0) or ANY).string, args))
     # An instance of a subclass, or one that is known only by its annotation.
     handed = _HANDED.search(callee.path) and (
@@ -281,7 +281,7 @@ def _offered(f: Frame, ref: Ref, args: Args, ruled: frozenset[str]) -> None:
     elif isinstance(ref, Obj) and (listed := servers.listed(f, ref)):
         for each in listed:
             _offered(f, each, args, ruled)
-    elif isinstance(ref, Obj) and is_edgewise(ref):  # from an MCP server, which runs in a process of its own
-        f.emit(Call(site, "a server's tool", [], True, Policy(site, False, True, True)))
+    elif isinstance(ref, Obj) and servers.is_mcp(ref):
+        f.emit(servers.unlisted(ref, site, guarded))
     else:
         f.emit(Unresolved(site, name or "a tool"))

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from edgewise.check.reader import objects
+from edgewise.check.reader import foreign, objects
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import ANY, NONE, Args, Native, Obj, constant, refer
+from edgewise.check.source import Site
+from edgewise.check.steps import Call, Policy
+
+
+def is_mcp(obj: Obj) -> bool:
+    return obj.path.startswith("edgewise.mcp.")
 
 
 def tool(f: Frame, client: Obj | None, name: str | None, args: Args) -> Native:
@@ -26,9 +32,15 @@ def tool(f: Frame, client: Obj | None, name: str | None, args: Args) -> Native:
 
 def listed(f: Frame, client: Obj) -> list[Native]:
     """The tools of a client whose `only=` names them all."""
-    if client.args is None or not client.path.startswith("edgewise.mcp."):
+    if client.args is None or not is_mcp(client):
         return []
     return [tool(f, client, name, client.args.having()) for name in _names(f, client.args, "only") or ()]
+
+
+def unlisted(tools: Obj, site: Site, guarded: bool) -> Call:
+    """One call of any tool that a server may have, which as at run time is a write."""
+    made = next((each.site for each in foreign.ancestry(tools) if each.site and each.path.endswith(".Client")), site)
+    return Call(site, "a server's tool", [], True, Policy(made, True, True, guarded, unlisted=True))
 
 
 def _names(f: Frame, args: Args, key: str) -> list[str] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -148,8 +148,16 @@ def _return(f: Frame, node: ast.Return) -> None:
 
 def _raise(f: Frame, node: ast.Raise) -> None:
     raised = expressions.read(f, node.exc) if node.exc else ANY
+    if node.cause:
+        expressions.read(f, node.cause)
     own = any(obj.cls and not _FAULT.search(obj.path) for obj in raised.objects)
     leave(f, node, "signal" if own else "raise")
+
+
+def _assert(f: Frame, node: ast.Assert) -> None:
+    expressions.read(f, node.test)
+    if node.msg:
+        branch(f, node, ANY, [("holds", lambda: None), ("fails", partial(expressions.read, f, node.msg))])
 
 
 def _if(f: Frame, node: ast.If) -> None:
@@ -159,6 +167,7 @@ def _if(f: Frame, node: ast.If) -> None:
             before = dict(f.names)
             block(f, node.body)
             f.names, f.live = merge([before, f.names]), True
+        block(f, node.orelse)
         return
     test = expressions.test(f, node.test)
     if test.taint and isinstance(node.body[-1], ast.Raise) and _checks_shape(node.test):
@@ -189,6 +198,12 @@ def _is_main_guard(test: ast.expr) -> bool:
     return False
 
 
+def captures(case: ast.match_case) -> Iterator[tuple[str, ast.AST]]:
+    for pattern in ast.walk(case.pattern):
+        if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
+            yield name, pattern
+
+
 def _match(f: Frame, node: ast.Match) -> None:
     subject = expressions.read(f, node.subject)
     test = subject if not subject.refs else f.derived([subject])
@@ -196,11 +211,8 @@ def _match(f: Frame, node: ast.Match) -> None:
     steps = f.steps
 
     def read_case(case: ast.match_case) -> None:
-        for pattern in ast.walk(case.pattern):
-            if name := getattr(pattern, "name", None) or getattr(pattern, "rest", None):
-                f.bind(
-                    name, subject if pattern is case.pattern and isinstance(pattern, ast.MatchAs) else test.blurred()
-                )
+        for name, pattern in captures(case):
+            f.bind(name, subject if pattern is case.pattern and isinstance(pattern, ast.MatchAs) else test.blurred())
         if case.guard:
             outer = f.divert()
             guard = expressions.test(f, case.guard)
@@ -305,7 +317,7 @@ READERS: dict[type[ast.stmt], Callable[[Frame, Any], object]] = {
     ast.AugAssign: _augmented,
     ast.Return: _return,
     ast.Raise: _raise,
-    ast.Assert: lambda f, node: expressions.read(f, node.test),
+    ast.Assert: _assert,
     ast.Break: lambda f, node: leave(f, node, "break"),
     ast.Continue: lambda f, node: leave(f, node, "continue"),
     ast.If: _if,
