@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -10,6 +11,7 @@ import edgewise as ew
 from edgewise.cluster.local import free_port
 from edgewise.journal import open_store
 from edgewise.journal import records as r
+from edgewise.journal.postgres import database, writer
 from edgewise.journal.postgres.store import PostgresStore
 from edgewise.testing import ScriptedModel
 
@@ -117,3 +119,18 @@ async def test_a_copied_store_goes_on_in_postgres(postgres_url, tmp_path, monkey
     assert len(await open_store().conversation("ana", "c")) == 2
     assert json.loads(subprocess.check_output(command)) == {"runs": 0, "already_there": 2, "conversation_turns": 0}
     assert (await ew.get_run(waiting.id)).status == "done"
+
+
+async def test_after_a_restart_an_owner_gets_time_to_take_its_lock_again(postgres_server, postgres_url, monkeypatch):
+    monkeypatch.setattr(writer, "PING", 600)  # so the owner never does
+    monkeypatch.setattr(database, "GRACE", 2)
+    with closing(PostgresStore(postgres_url)) as owner:
+        other = open_store(postgres_url)
+        await owner.create("a", "flow", None, NOTE)
+        assert (await other.get("a")).status == "running"
+        await asyncio.to_thread(postgres_server.restart, crash=True)
+        with pytest.raises(ew.RunBusy):
+            await other.claim("a")
+        while (await other.get("a")).status != "paused":
+            await asyncio.sleep(0.1)
+        assert await other.claim("a")

@@ -5,6 +5,7 @@ twice, since a lost connection leaves its outcome unknown. They run in threads, 
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from edgewise.types.errors import StoreError
 
 POOL = 8  # connections, besides the one that commits
 OUTAGE = 60.0  # seconds for which a server that has gone away is waited for
+GRACE = 5.0  # seconds after an outage in which every owner counts as alive, since each must take its lock again
 SETTINGS = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000, "application_name": "edgewise"}
 
 Values = Sequence[Any] | Mapping[str, Any]
@@ -39,6 +41,7 @@ class Database:
             ) from None
         self.settings: dict[str, Any] = SETTINGS | given
         self.reached = self.closed = False
+        self.last_outage = -math.inf  # on the monotonic clock
         self._threads = ThreadPoolExecutor(POOL, thread_name_prefix="edgewise-postgres")
         self._sessions: dict[int, Session] = {}
 
@@ -49,6 +52,9 @@ class Database:
             db.execute("SET default_transaction_isolation = 'read committed'")
             db.execute("SELECT set_config(name, 'on', false) FROM pg_settings"
                        " WHERE name = 'synchronous_commit' AND setting = 'off'")  # fmt: skip
+            if (grace := self.last_outage + GRACE - time.monotonic()) > 0:
+                until = "(now() + make_interval(secs => %s))::text"
+                db.execute(f"SELECT set_config('edgewise.grace_until', {until}, false)".encode(), (grace,))
             if not self.reached:
                 migrate(db)
         except BaseException:
@@ -108,6 +114,7 @@ class Session:
                 lost = self._cursor is None or self._cursor.connection.closed
                 if lost:
                     self.close()
+                    database.last_outage = time.monotonic()
                 deadline = deadline or time.monotonic() + OUTAGE
                 passing = (lost and database.reached) or isinstance(error, psycopg.errors.DeadlockDetected)
                 if not passing or database.closed or time.monotonic() > deadline:

@@ -18,7 +18,7 @@ MIGRATIONS = (
     CREATE TABLE edgewise_runs (
         n bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id text NOT NULL UNIQUE, name text NOT NULL,
         principal bytea, status text NOT NULL, created bigint NOT NULL, updated bigint NOT NULL, usage bytea,
-        wake bigint, owner bigint, claim bigint, epoch int NOT NULL DEFAULT 1,
+        wake bigint, budget text, owner bigint, claim bigint, epoch int NOT NULL DEFAULT 1,
         appended int NOT NULL DEFAULT 1, posts int NOT NULL DEFAULT 0, cancel boolean NOT NULL DEFAULT false
     ) WITH (fillfactor = 70);
     CREATE INDEX ON edgewise_runs (status, n) WHERE status != 'done';
@@ -35,12 +35,15 @@ MIGRATIONS = (
         n bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, conversation bytea NOT NULL, principal bytea NOT NULL,
         once text NOT NULL, at bigint NOT NULL, expires bigint, messages bytea NOT NULL, UNIQUE (conversation, once));
 
-    CREATE TABLE edgewise_budgets (id text PRIMARY KEY, spent numeric NOT NULL, holds jsonb NOT NULL);
+    CREATE TABLE edgewise_budgets (
+        id text PRIMARY KEY, spent numeric NOT NULL, holds jsonb NOT NULL, owner bigint NOT NULL);
     CREATE UNLOGGED TABLE edgewise_paces (name text PRIMARY KEY, full_at double precision NOT NULL);
 
     -- A process that owns anything holds the advisory lock on its token, for as long as its session lives.
-    CREATE FUNCTION edgewise_alive(owner bigint) RETURNS boolean LANGUAGE sql
-        AS 'SELECT owner IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(owner)';
+    -- A connection that was made after an outage sets `grace_until`, because a restart drops every lock.
+    CREATE FUNCTION edgewise_alive(owner bigint) RETURNS boolean LANGUAGE sql AS $$
+        SELECT owner IS NOT NULL AND (NOT pg_try_advisory_xact_lock_shared(owner)
+            OR (current_setting('edgewise.grace_until', true)::timestamptz > now()) IS TRUE) $$;
     """,
 )
 
