@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import edgewise as ew
-from edgewise.cluster.worker import MOST_LOST
+from edgewise.cluster.takeover import MOST_LOST
 from tests.cluster import flows
 
 pytestmark = pytest.mark.timeout(240)

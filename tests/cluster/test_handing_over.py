@@ -124,6 +124,13 @@ async def test_a_dollar_cap_and_a_rate_limit_hold_across_workers(cluster):
     assert all(count <= 12 + (at - times[0]) / 5 for count, at in enumerate(sorted(times), 1))
 
 
+async def test_a_cap_counts_what_was_spent_before_the_workers_drew_on_it(cluster):
+    cluster.worker()
+    cluster.open()
+    job = flows.one_cent.with_options(budget=Meter("usd", 0.105, "a resumed job's", used=0.09))
+    assert [type(run.error).__name__ for run in (await job.run(), await job.run())] == ["NoneType", "LimitExceeded"]
+
+
 async def test_tls_and_an_api_key_come_from_temporals_variables(cluster, tmp_path, monkeypatch):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)

@@ -1,6 +1,7 @@
 """Flows for tests that stop the server. While the file `hold` exists, the model's second reply and `slow` wait."""
 
 import asyncio
+import os
 from pathlib import Path
 
 import edgewise as ew
@@ -51,3 +52,11 @@ async def approve(n: int) -> int:
 async def write() -> int:
     await slow()
     return await charge(-1)
+
+
+@ew.flow
+async def fatal() -> None:
+    while not Path("die").exists():
+        await asyncio.sleep(0.05)
+    await asyncio.sleep(0.5)  # for the server to start, and to take up the other runs
+    os._exit(9)

@@ -1,10 +1,13 @@
 """With EDGEWISE_TEMPORAL set, the server takes requests and workers drive the runs."""
 
+import asyncio
 import os
 
 import httpx2
 
 import edgewise as ew
+from edgewise.cluster.takeover import lost
+from edgewise.server import upkeep
 from edgewise.testing import FunctionModel
 from tests.cluster import flows
 from tests.cluster.conftest import cluster, temporal_server  # noqa: F401
@@ -55,6 +58,18 @@ async def test_workers_keep_principals_apart(serve, cluster):  # noqa: F811
     answered = await http.post(f"{url}/answer", json={"value": True}, headers=bearer("rita"))
     assert answered.json()["output"] == ["1+?", "ana"]
     assert cluster.log.count(" done") >= 2
+
+
+async def test_a_server_leaves_a_dead_workers_run_to_the_workers(serve, cluster, monkeypatch):  # noqa: F811
+    """Handing it over again would hide from them how many it has killed."""
+    monkeypatch.setattr(upkeep, "PERIOD", 0.02)
+    worker, first = cluster.worker(), await serve([flows.poison], drain=0)
+    id = (await first.post("/flows/poison?wait=false")).json()["id"]
+    await cluster.until(lambda: worker.poll() is not None)
+    await first.app.drain()
+    await serve([flows.poison])
+    await asyncio.sleep(1)
+    assert lost((await ew.get_run(id)).records) == 1
 
 
 async def test_a_run_outlives_the_server_that_took_it(command, cluster):  # noqa: F811

@@ -10,6 +10,7 @@ import httpx2
 import pytest
 
 import edgewise as ew
+from edgewise.cluster.takeover import MOST_LOST
 from tests.server.support import bearer, reaches, until
 
 FLOWS = Path(__file__).with_name("durable_flows.py")
@@ -57,6 +58,20 @@ async def test_kill_9_with_100_runs_in_flight_and_10_waiting(command, tmp_path, 
             assert (await http.post(f"{reply.headers['Location']}/answer", json={"value": n})).json()["output"] == n
     once = [*(f"first {n}" for n in range(100)), *(f"charge {n}" for n in range(110))]
     assert logged(tmp_path) == dict.fromkeys(once, 1) | {f"second {n}": 2 for n in range(100)}
+
+
+async def test_a_run_that_kills_its_servers_fails_in_the_end_and_takes_no_other_with_it(command, tmp_path):
+    (tmp_path / "hold").touch()
+    server = command(FLOWS)
+    async with connect(server) as http:
+        fatal = (await http.post("/flows/fatal?wait=false")).headers["Location"]
+        bystander = (await http.post("/flows/order?wait=false", json={"n": 1})).headers["Location"]
+    (tmp_path / "die").touch()
+    assert [server.wait(30), *(command(FLOWS).wait(30) for _ in range(MOST_LOST))] == [9] * (1 + MOST_LOST)
+    (tmp_path / "hold").unlink()
+    async with connect(command(FLOWS)) as http:
+        assert f"lost {MOST_LOST} servers" in (await reaches(http, fatal, "failed"))["error"]["message"]
+        assert (await reaches(http, bystander, "done"))["output"] == "second 1"
 
 
 async def test_shutdown_lets_runs_finish_and_refuses_new_ones(command, tmp_path):

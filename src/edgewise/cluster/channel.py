@@ -7,15 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import get_args
+from typing import Any, get_args
 
 import psycopg
 from msgspec import Raw, Struct, json, structs
 
+from edgewise.cluster.takeover import last_stop
 from edgewise.journal import records as r
 from edgewise.journal.postgres.database import Database
+from edgewise.runtime.run import Run
 from edgewise.runtime.state import Sink
-from edgewise.types.errors import StoreError
+from edgewise.types.errors import ReplyLost, StoreError
 from edgewise.types.events import Note, Progress, Reset, Text, ToolEnded, ToolStarted
 
 PAYLOAD = 7000  # bytes of events in one notification, of the 8,000 that Postgres takes
@@ -74,12 +76,6 @@ class Sender:
         self._number += 1
         with suppress(StoreError):
             await self._database.query("SELECT 1 FROM pg_notify(%s, %s)", (self._channel, parcel))
-
-
-def last_stop(records: list[r.Record]) -> int:
-    """Where a run last came to an end or a wait, or 0. A pause, as when a worker drains, is neither."""
-    stops = (at for at, record in enumerate(records) if isinstance(record, r.Ended) and record.status != "paused")
-    return max(stops, default=0)
 
 
 class Callers:
@@ -160,3 +156,50 @@ class Listener:
         if subscriber := self._topics.get(parcel.topic):
             with suppress(RuntimeError):  # that loop has closed
                 subscriber[0].call_soon_threadsafe(subscriber[1], parcel)
+
+
+class Relay:
+    """Passes a worker's events on to the caller. After a gap it holds text back, and mends it from the result."""
+
+    def __init__(self, sink: Sink | None) -> None:
+        self._sink, self._expected = sink, 0
+        self._key, self._said = "", list[str]()
+        self.stopped = asyncio.Event()
+        self.whole = False
+
+    def receive(self, parcel: Parcel) -> None:
+        if 0 <= parcel.number < self._expected:
+            return  # sent twice, across a lost connection
+        self._expected = parcel.number + 1 if parcel.number == self._expected else -2
+        for event in parcel.unpack() if self._sink else ():
+            if isinstance(event, Text | Reset):
+                if self._expected < 0:
+                    continue
+                if event.key != self._key or isinstance(event, Reset):
+                    self._key, self._said = event.key, []
+                self._said += [event.text] if isinstance(event, Text) else []
+            assert self._sink
+            self._sink.emit(event)
+        if parcel.last:
+            self.whole = self._expected > 0
+            self.stopped.set()
+
+    def mend(self, run: Run[Any]) -> None:
+        sink, replies = self._sink, [record for record in run.records if isinstance(record, r.Replied)]
+        if self.whole or not (sink and sink.text and replies and run.status == "done"):
+            return
+        key, text, said = replies[-1].key, replies[-1].message.text, "".join(self._said)
+        if key != self._key:
+            said = ""
+            if text != run.output:
+                return  # that reply was not for the caller's eyes, or a guard changed it
+        if not text.startswith(said):
+            if not sink.resets:
+                raise ReplyLost(
+                    f"The worker was lost after text had gone out. Run {run.id} is done: read it with ew.get_run.",
+                    run_id=run.id,
+                )
+            sink.emit(Reset(key))
+            said = ""
+        if rest := text[len(said) :]:
+            sink.emit(Text(key, rest))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -10,8 +9,8 @@ from typing import Any, TypeVar
 from temporalio.service import RPCError
 
 from edgewise._loop import PerLoop
-from edgewise.cluster.channel import Listener, Parcel
-from edgewise.cluster.shared import SharedBudget
+from edgewise.cluster.channel import Listener, Relay
+from edgewise.cluster.limits import SharedBudget
 from edgewise.cluster.temporal import Temporal
 from edgewise.journal import records as r
 from edgewise.journal.history import History
@@ -22,9 +21,6 @@ from edgewise.runtime.driver import name_of
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import NO_OPTIONS, Options, Runnable
 from edgewise.runtime.shapes import Shape
-from edgewise.runtime.state import Sink
-from edgewise.types.errors import ReplyLost
-from edgewise.types.events import Reset, Text
 from edgewise.types.trace import Status
 
 T = TypeVar("T")
@@ -46,53 +42,6 @@ async def connect(store: Store, address: str) -> "Workers":
     return _connected[store, address]
 
 
-class Relay:
-    """Passes a worker's events on to the caller. After a gap it holds text back, and mends it from the result."""
-
-    def __init__(self, sink: Sink | None) -> None:
-        self._sink, self._expected = sink, 0
-        self._key, self._said = "", list[str]()
-        self.stopped = asyncio.Event()
-        self.whole = False
-
-    def receive(self, parcel: Parcel) -> None:
-        if 0 <= parcel.number < self._expected:
-            return  # sent twice, across a lost connection
-        self._expected = parcel.number + 1 if parcel.number == self._expected else -2
-        for event in parcel.unpack() if self._sink else ():
-            if isinstance(event, Text | Reset):
-                if self._expected < 0:
-                    continue
-                if event.key != self._key or isinstance(event, Reset):
-                    self._key, self._said = event.key, []
-                self._said += [event.text] if isinstance(event, Text) else []
-            assert self._sink
-            self._sink.emit(event)
-        if parcel.last:
-            self.whole = self._expected > 0
-            self.stopped.set()
-
-    def mend(self, run: Run[Any]) -> None:
-        sink, replies = self._sink, [record for record in run.records if isinstance(record, r.Replied)]
-        if self.whole or not (sink and sink.text and replies and run.status == "done"):
-            return
-        key, text, said = replies[-1].key, replies[-1].message.text, "".join(self._said)
-        if key != self._key:
-            said = ""
-            if text != run.output:
-                return  # that reply was not for the caller's eyes, or a guard changed it
-        if not text.startswith(said):
-            if not sink.resets:
-                raise ReplyLost(
-                    f"The worker was lost after text had gone out. Run {run.id} is done: read it with ew.get_run.",
-                    run_id=run.id,
-                )
-            sink.emit(Reset(key))
-            said = ""
-        if rest := text[len(said) :]:
-            sink.emit(Text(key, rest))
-
-
 class Workers:
     def __init__(self, temporal: Temporal) -> None:
         self._temporal, self._warned = temporal, 0.0
@@ -110,9 +59,7 @@ class Workers:
 
     async def _hand_over(self, claim: Claim, options: Options, shape: Shape | None) -> Run[Any]:
         store, id, sink, meter = self._temporal.store, claim.id, options.sink, options.budget
-        if meter and not meter.pool:
-            meter.pool = SharedBudget(store, r.Budget(secrets.token_hex(16), meter.limit, meter.owner), meter.used)
-        pool = meter.pool if meter and isinstance(meter.pool, SharedBudget) else None
+        pool = SharedBudget.of(meter, store) if meter else None
         relay = Relay(sink)
         with self.listener.subscribe(relay.receive) as address:
             handed = r.Handed("", r.now(), address, name_of(options.model), options.chosen_limits.stated())
@@ -120,8 +67,12 @@ class Workers:
             handed.traceparent = observers.active.traceparent() if observers.active else None
             if sink:
                 handed.events, handed.text, handed.resets = True, sink.text, sink.resets
-            claim.lease.append(handed)
-            await claim.lease.release("paused", History(claim.records).usage)
+            try:
+                if pool:
+                    await pool.open(id)
+                claim.lease.append(handed)
+            finally:
+                await claim.lease.release("paused", History(claim.records).usage)
             try:
                 await self._temporal.signal(id)
             except RPCError as error:

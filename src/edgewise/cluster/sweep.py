@@ -7,7 +7,7 @@ import time
 
 from temporalio.service import RPCError
 
-from edgewise.cluster.channel import last_stop
+from edgewise.cluster.takeover import last_stop
 from edgewise.cluster.temporal import Temporal
 from edgewise.journal import records as r
 from edgewise.journal.store import RunFilter

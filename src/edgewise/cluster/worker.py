@@ -12,19 +12,16 @@ from typing import Any
 from temporalio import activity
 from temporalio.worker import Worker as TemporalWorker
 
-from edgewise.cluster import temporal
+from edgewise.cluster import takeover, temporal
 from edgewise.cluster.channel import Callers
-from edgewise.cluster.shared import SharedBuckets, SharedBudget
+from edgewise.cluster.limits import SharedBuckets, SharedBudget
 from edgewise.cluster.sweep import sweep
 from edgewise.cluster.temporal import RunWorkflow, Temporal
 from edgewise.journal import records as r
-from edgewise.journal.history import History
 from edgewise.journal.store import RunInfo
 from edgewise.models.limiter import Limiter
 from edgewise.runtime import control, driver, entries
 from edgewise.runtime.branch import Branch
-from edgewise.runtime.dispatch import Claim
-from edgewise.runtime.failures import to_failure
 from edgewise.runtime.limits import Limits
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.serving import begin_serving
@@ -32,7 +29,6 @@ from edgewise.runtime.state import Paused
 from edgewise.types import errors
 
 HEARTBEAT = 1.0  # seconds
-MOST_LOST = 3  # workers that one run may lose in a row
 
 log = logging.getLogger("edgewise.cluster")
 
@@ -160,10 +156,8 @@ class Worker:
     def _target(self, id: str, records: list[r.Record], since: int) -> Runnable[..., Any]:
         started = records[0]
         assert isinstance(started, r.Started) and started.entry
-        drives = [record for record in records if isinstance(record, r.Resumed | r.Ended | r.Handed)][-MOST_LOST:]
-        if [type(record) for record in drives] == [r.Resumed] * MOST_LOST:
-            message = f"Run {id} lost {MOST_LOST} workers in a row, and may be what kills them. It can be resumed."
-            raise errors.EdgewiseError(message)
+        if takeover.lost(records) >= takeover.MOST_LOST:
+            raise takeover.too_many_lost(id, "workers")
         if not (target := entries.loaded(started.entry)):
             raise errors.UsageError(
                 f"The worker has not loaded {started.entry.name} from {started.entry.file}. "
@@ -177,11 +171,7 @@ class Worker:
         return target
 
     async def _end(self, id: str, known: list[r.Record], error: Exception | None) -> None:
-        """Mark as failed a run that cannot be driven, unless it has come to an end of its own."""
-        claim = await control.when_free(id, lambda: Claim.take(self._store, id, known))
-        if not (ended := driver.ending(claim.records, undo=False)):
-            claim.lease.append(ended := r.Ended("", r.now(), "failed", error=to_failure(error) if error else None))
-        await claim.lease.release(ended.status, History(claim.records).usage)
+        await control.when_free(id, lambda: takeover.give_up(self._store, id, known, error))
 
 
 def _is_due(info: RunInfo) -> bool:

@@ -1,22 +1,30 @@
 """Limits that hold across workers: a job's dollar cap, and a provider's rate limits."""
 
 import asyncio
+import secrets
 from collections.abc import Callable
 
 from edgewise.journal.postgres.store import PostgresStore
 from edgewise.journal.records import Budget
 from edgewise.runtime.limits import Meter
 
+# A new budget clears away those that nothing can draw on: their job has gone, and none of their runs may go on.
+OPEN = """
+    WITH made AS (
+        INSERT INTO edgewise_budgets VALUES (%(id)s, %(spent)s::numeric, '{}', %(me)s)
+        ON CONFLICT DO NOTHING RETURNING 1
+    ), cleared AS (
+        DELETE FROM edgewise_budgets WHERE EXISTS (SELECT FROM made) AND NOT edgewise_alive(owner) AND id NOT IN (
+            SELECT budget FROM edgewise_runs WHERE status != 'done' AND status != 'cancelled' AND budget IS NOT NULL)
+    )
+    UPDATE edgewise_runs SET budget = %(id)s WHERE id = %(run)s"""
 # `spent` includes every reservation. `holds` has [owner, usd] for each that is not yet settled: one whose owner died
 # stays charged, as a lost reply does.
 HOLD = """
-    INSERT INTO edgewise_budgets AS b
-    SELECT %(what)s, %(before)s::numeric + usd, jsonb_build_object(%(claim)s::text, jsonb_build_array(%(me)s, usd))
-    FROM (SELECT %(usd)s::numeric AS usd) asked WHERE %(before)s::numeric + usd <= %(cap)s::numeric
-    ON CONFLICT (id) DO UPDATE
-    SET spent = b.spent + CASE WHEN b.holds ? %(claim)s::text THEN 0 ELSE %(usd)s::numeric END,
-        holds = b.holds || excluded.holds
-    WHERE b.holds ? %(claim)s::text OR b.spent + %(usd)s::numeric <= %(cap)s::numeric RETURNING 1"""
+    UPDATE edgewise_budgets
+    SET spent = spent + CASE WHEN holds ? %(claim)s::text THEN 0 ELSE %(usd)s::numeric END,
+        holds = holds || jsonb_build_object(%(claim)s::text, jsonb_build_array(%(me)s, %(usd)s::numeric))
+    WHERE id = %(what)s AND (holds ? %(claim)s::text OR spent + %(usd)s::numeric <= %(cap)s::numeric) RETURNING 1"""
 SETTLE = """
     UPDATE edgewise_budgets b SET spent = spent - (holds -> claim ->> 1)::numeric + used, holds = holds - claim
     FROM (SELECT %s::text AS id, %s::text AS claim, {}::numeric AS used) s WHERE b.id = s.id AND holds ? claim"""
@@ -34,10 +42,23 @@ TAKE = """
 
 
 class SharedBudget:
-    """`before` is what had been spent under the limit when it came to be shared."""
+    """`spent` stands if the store has no count. Only the job knows it, so a worker takes all to be spent."""
 
-    def __init__(self, store: PostgresStore, budget: Budget, before: float = 0) -> None:
-        self._store, self.budget, self._before = store, budget, before
+    def __init__(self, store: PostgresStore, budget: Budget, spent: float | None = None) -> None:
+        self._store, self.budget = store, budget
+        self._spent = budget.usd if spent is None else spent
+
+    @classmethod
+    def of(cls, meter: Meter, store: PostgresStore) -> "SharedBudget":
+        """The budget behind a job's meter. Calls that were in flight before it was made count at their worst."""
+        if not isinstance(meter.pool, SharedBudget):
+            meter.pool = cls(store, Budget(secrets.token_hex(16), meter.limit, meter.owner), meter.used + meter.held)
+        return meter.pool
+
+    async def open(self, run_id: str | None = None) -> None:
+        """Have the store keep the count for as long as this process lives, or that run may go on."""
+        values = {"id": self.budget.id, "spent": self._spent, "me": (await self._store.writer()).owner, "run": run_id}
+        await self._store.database.query(OPEN, values)
 
     def meter(self) -> Meter:
         meter = Meter("usd", self.budget.usd, self.budget.owner)
@@ -47,9 +68,7 @@ class SharedBudget:
     async def hold(self, usd: float) -> Callable[[float], None] | Meter:
         id, cap = self.budget.id, self.budget.usd
         while True:
-            writer, claim, rows = await self._store.take(
-                HOLD, SETTLE.format(0), id, usd=usd, cap=cap, before=self._before
-            )
+            writer, claim, rows = await self._store.take(HOLD, SETTLE.format(0), id, usd=usd, cap=cap)
             if rows:
                 return lambda used: writer.later(SETTLE.format("%s"), (id, claim, used))
             spent, flying = await self._look()
@@ -59,11 +78,13 @@ class SharedBudget:
 
     async def settled(self) -> float:
         spent, flying = await self._look()
-        return spent - flying
+        self._spent = spent - flying
+        return self._spent
 
     async def _look(self) -> tuple[float, float]:
-        rows = await self._store.database.query(LOOK, (self.budget.id,))
-        spent, flying = rows[0] if rows else (self._before, 0)
+        while not (rows := await self._store.database.query(LOOK, (self.budget.id,))):
+            await self.open()
+        spent, flying = rows[0]
         return spent, flying
 
 
