@@ -44,7 +44,7 @@ with tempfile.TemporaryDirectory() as folder:
             print(json.dumps(run | {"case": f"{run['case']}-{number // len(runs)}"}), file=file)
     suite.write_text(CHECKS)
     time_command(f"{big.stat().st_size / 1e6:.0f} MB of traces", "--traces", big)
-    time_command("with four checks", suite, "--traces", big)
+    time_command("with four checks", suite, "--traces", big, "--min-pass", "0")
 
     os.environ["EDGEWISE_STORE"] = str(Path(folder, "runs.db"))
     cases = [Case(id=str(number), input=str(number), output="yes") for number in range(500)]

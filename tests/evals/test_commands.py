@@ -8,6 +8,7 @@ import pytest
 
 from edgewise.evals import load_suite, record, replay
 from tests.evals import shop
+from tests.evals.traces import trace
 
 FLOW = "tests.evals.shop:agent"
 SUITE = f"""
@@ -77,17 +78,6 @@ def test_yaml_keeps_text_as_text(cli):
 def test_a_bad_suite_is_wrong_use(cli, text, said):
     ran = cli("eval", write("s.yaml", text), "--flow", FLOW)
     assert ran.code == 2 and said in ran.err
-
-
-def trace(case, passed, *calls, **more):
-    messages = [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
-    for name, result in calls:
-        asked = {"id": "same", "type": "function", "function": {"name": name, "arguments": '{"order": "a"}'}}
-        messages.append({"role": "assistant", "content": None, "tool_calls": [asked]})
-        messages.append({"role": "tool", "tool_call_id": "same", "content": result})
-    return json.dumps(
-        {"case": case, "passed": passed, "messages": [*messages, {"role": "assistant", "content": "Done"}], **more}
-    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -72,6 +72,18 @@ async def test_record_shrink_and_put_the_file_in(tmp_path):
         await shrink(reads=["get_receipt"])
 
 
+async def test_runs_that_the_model_never_answered_say_nothing_of_the_agent():
+    down = FunctionModel(lambda _: ew.Unavailable("It is down.", retryable=False))
+    for number in range(4):
+        await agent().using(model=down).run(f"I am M-{number}.")
+    with pytest.raises(ew.UsageError, match="no finished run"):
+        await shrink()
+    for number in range(4, 8):
+        await agent()(f"I am M-{number}.")
+    report = await shrink()
+    assert (report.train_runs, report.test_runs) == (2, 2)
+
+
 async def test_a_conversations_history_is_not_counted_again():
     calls = 0
     for number in range(8):

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from edgewise.cli import eval as shared
 from edgewise.cli import output as out
+from edgewise.cli import trials as shared
 from edgewise.cli.output import JsonFlag, say
 from edgewise.types.errors import UsageError
 
@@ -70,9 +70,7 @@ def compare(
         if found.path:
             say(f"\nResults are in {found.path}")
     if html:
-        from edgewise.evals.display.page import write_html
-
-        write_html(found, html)
+        evals.write_html(found, html)
         say(f"Wrote {html}", err=as_json)
     if found.unfinished:
         say(

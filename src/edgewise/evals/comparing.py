@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from edgewise.evals.evaluating import trials_of
 from edgewise.evals.figures.comparison import Comparison, without
-from edgewise.evals.results import Results, Trial
-from edgewise.evals.runner import FilePath, Runner, results_at
+from edgewise.evals.lines import FilePath
+from edgewise.evals.results import Results, Trial, results_at
+from edgewise.evals.runner import Runner
 from edgewise.evals.suites.cases import Build, Suite
+from edgewise.evals.suites.spelling import require_real_tools
+from edgewise.evals.trace_trials import score_file
 from edgewise.models.model import Model
 from edgewise.models.prices import Price
 from edgewise.types.errors import UsageError
@@ -39,6 +41,7 @@ async def compare(
     if len(builds) < 2 - drop_rules:
         raise UsageError("There is nothing to compare. Give two builds or two models, or drop rules.")
     runner = Runner(suite, results_at(out, resume), concurrency, max_usd, on_trial)
+    await require_real_tools(suite)
     trials = await runner.run(builds)
     lighter = {
         without(name, rule): builds[name].model_copy(update={"without": rule})
@@ -72,7 +75,8 @@ async def compare_recorded(
             found.setdefault(f"{label}: {trial.build}" if len(paths) > 1 else trial.build, []).append(trial)
     spent = 0.0
     for label, path in zip(labels[len(results) :], traces, strict=True):
-        found[label] = await trials_of(path, label, suite or Suite(), None, max_usd and max(0, max_usd - spent))
+        scored = await score_file(path, label, suite or Suite(), None, max_usd and max(0, max_usd - spent))
+        found[label] = scored.trials + [Trial(build=label, case=case, trial=1, passed=None) for case in scored.missing]
         spent += sum(trial.judge_usd for trial in found[label])
     lighter = {without(name, rule) for name, trials in found.items() for trial in trials for rule in trial.rules}
     if len(found) < 2:

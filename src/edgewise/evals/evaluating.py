@@ -1,7 +1,5 @@
 """`evaluate` runs a suite, `score_traces` scores runs recorded elsewhere, and both give a `Report`."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,24 +11,24 @@ from msgspec import to_builtins
 from edgewise.evals.figures import baseline as baselines
 from edgewise.evals.figures.baseline import Verdict
 from edgewise.evals.figures.summary import Summary, summarise
-from edgewise.evals.lines import BadLine
-from edgewise.evals.results import Results, Trial
-from edgewise.evals.runner import FilePath, Runner, results_at
-from edgewise.evals.scoring import trajectory
-from edgewise.evals.scoring.checks import Problem
-from edgewise.evals.suites.cases import Expect, Suite
-from edgewise.evals.traces import Trace, read_traces
-from edgewise.evals.trial import CAP, Unfinished, score
-from edgewise.runtime.limits import Limits, Meter
-from edgewise.types.errors import EdgewiseError, UsageError
+from edgewise.evals.lines import BadLine, FilePath
+from edgewise.evals.results import Results, Trial, results_at
+from edgewise.evals.runner import Runner
+from edgewise.evals.suites.cases import Suite
+from edgewise.evals.suites.spelling import require_real_tools
+from edgewise.evals.trace_trials import score_file
+from edgewise.types.errors import UsageError
 
 _SHOWN = 10
-_RECORDED = Problem("recorded", "the trace says that it failed")
 
 
 @dataclass
 class Report:
-    """It is `ok` if every trial ran, nothing regressed against a baseline, and pass^1 reaches `min_pass`."""
+    """It is `ok` if every trial ran, nothing regressed against a baseline, and pass^1 reaches `min_pass`.
+
+    Of a trace file: `missing` are the suite's cases that have no run in it. `never_called` are tools that the suite
+    checks and that no run calls, so that nothing shows them to be spelt right.
+    """
 
     name: str
     trials: list[Trial]
@@ -40,6 +38,8 @@ class Report:
     unfinished: int = 0
     stopped: str = ""
     bad_lines: list[BadLine] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    never_called: list[str] = field(default_factory=list)
 
     @cached_property
     def summary(self) -> Summary:
@@ -53,6 +53,10 @@ class Report:
     def failures(self) -> list[str]:
         """Why it is not ok."""
         found = [f"{self.unfinished} trials did not finish. {self.stopped}"] if self.unfinished else []
+        if self.missing:
+            found.append(
+                f"The file has no run of {len(self.missing)} of the suite's cases: {', '.join(self.missing[:_SHOWN])}."
+            )
         if self.min_pass and round(rate := self.pass_k.get(1, 0.0), 12) < self.min_pass and not self.unfinished:
             found.append(f"pass^1 is {rate:.3f}, and must be at least {self.min_pass:g}.")
         for change in self.baseline.regressions if self.baseline else ():
@@ -75,6 +79,7 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         head = {"name": self.name, "ok": self.ok, "failures": self.failures, "unfinished": self.unfinished}
         tail = {"baseline": self.baseline, "bad_lines": self.bad_lines, "results": self.path and str(self.path)}
+        head |= {"missing": self.missing, "never_called": self.never_called}
         document: dict[str, Any] = head | self.summary.to_json() | to_builtins(tail)
         return document
 
@@ -106,6 +111,7 @@ async def evaluate(
     [name] = builds
     before = _baseline(baseline, name, {case.id for case in suite.cases})
     runner = Runner(suite, results_at(out, resume), concurrency, max_usd, on_trial)
+    await require_real_tools(suite)
     trials = (await runner.run(builds))[name]
     min_pass = 1.0 if suite.min_pass is None and not before else suite.min_pass
     verdict = baselines.against(before, trials) if before and not runner.unfinished else None
@@ -121,56 +127,19 @@ async def score_traces(
     skip_bad_lines: bool = False,
     max_usd: float | None = None,
 ) -> Report:
-    """Score a trace file by its own verdicts and, with a `suite`, by what that expects of each case too."""
+    """Score a trace file by its own verdicts and, with a `suite`, by what that expects of each case too.
+
+    If the suite expects anything, every run has to pass, as in `evaluate`.
+    """
     suite = suite or Suite()
     before, results, bad = _baseline(baseline, "traces"), results_at(out, None), list[BadLine]()
-    trials = await trials_of(path, "traces", suite, bad if skip_bad_lines else None, max_usd)
-    results.add(*trials)
-    verdict = baselines.against(before, trials) if before else None
-    return Report(Path(path).name, trials, suite.min_pass, verdict, results.path, bad_lines=bad)
-
-
-async def trials_of(
-    path: FilePath, build: str, suite: Suite, bad: list[BadLine] | None = None, max_usd: float | None = None
-) -> list[Trial]:
-    cases, counts, trials = {case.id: case for case in suite.cases}, Counter[str](), []
-    cap = None if Limits(usd=max_usd).usd is None else Meter("usd", max_usd or 0, "the cap on the judge", CAP)
-    judged = any(each.judge for each in (suite.expect, *suite.cases))
-    if judged and bad is None:  # so that a bad line is found before anything is paid for
-        sum(1 for _ in read_traces(path))
-    for trace in read_traces(path, bad):
-        counts[trace.case] += 1
-        case = cases.get(trace.case)
-        trial = Trial(build=build, case=trace.case, trial=counts[trace.case], passed=None)
-        expectations = [suite.expect] * bool(suite.expect.model_fields_set) + ([case] if case else [])
-        trial.unforeseen = case.unforeseen if case else None
-        await _score(trial, trace, expectations, suite, cap)
-        trials.append(trial)
-    if not trials:
-        raise UsageError(f"{path} has no runs to score.")
-    if cases and cases.keys().isdisjoint(counts):
-        raise UsageError(f"No run in {path} is of a case of {suite.name}. Its first is of the case {trials[0].case!r}.")
-    return trials
-
-
-async def _score(trial: Trial, trace: Trace, expectations: list[Expect], suite: Suite, cap: Meter | None) -> None:
-    judge = suite.judge_model or suite.model
-    # A verdict is found again by what it was about, so scoring the same runs again pays for none twice.
-    about = (
-        repr((trace.turns, [each.judge for each in expectations], judge)) if any(e.judge for e in expectations) else ""
-    )
-    id = f"eval-{hashlib.sha256(about.encode()).hexdigest()[:20]}" if about and judge else None
-    try:
-        await score(trial, trajectory.of_trace(trace), expectations, judge, id, cap)
-    except Unfinished as stop:
-        raise EdgewiseError(f"The judge stopped at line {trace.line}: {stop}") from None
-    if trace.passed is False:
-        trial.passed, trial.problems = False, (*trial.problems, _RECORDED)
-    elif not any(each.expects_anything for each in expectations):
-        trial.passed = trace.passed
-    system = "\n".join(turn.text for turn in trace.turns if turn.role == "system")
-    trial.prompt = system and hashlib.sha256(system.encode()).hexdigest()[:12]
-    trial.models, trial.run = (trace.model,) if trace.model else (), f"line {trace.line}"
+    scored = await score_file(path, "traces", suite, bad if skip_bad_lines else None, max_usd)
+    results.add(*scored.trials)
+    min_pass = 1.0 if suite.min_pass is None and suite.expects_anything and not before else suite.min_pass
+    verdict = baselines.against(before, scored.trials) if before else None
+    report = Report(Path(path).name, scored.trials, min_pass, verdict, results.path)
+    report.bad_lines, report.missing, report.never_called = bad, scored.missing, scored.never_called
+    return report
 
 
 def _baseline(path: FilePath | None, build: str, cases: set[str] | None = None) -> list[Trial]:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from edgewise.types.errors import UsageError
 
 T = TypeVar("T")
+FilePath = str | os.PathLike[str]
 MAX_LINE = 64 * 2**20  # characters
 _SHOWN = 10
 
@@ -20,7 +21,7 @@ class BadLine(Struct, frozen=True):
     problem: str
 
 
-def open_text(path: str | os.PathLike[str]) -> TextIO:
+def open_text(path: FilePath) -> TextIO:
     """Open a UTF-8, UTF-16 or UTF-32 file. A byte that does not decode spoils its own line and no other."""
     try:
         raw = open(path, "rb")  # noqa: SIM115
@@ -29,9 +30,7 @@ def open_text(path: str | os.PathLike[str]) -> TextIO:
     return io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), errors="surrogateescape")
 
 
-def read_lines(
-    path: str | os.PathLike[str], parse: Callable[[str, int], T], bad: list[BadLine] | None = None
-) -> Iterator[T]:
+def read_lines(path: FilePath, parse: Callable[[str, int], T], bad: list[BadLine] | None = None) -> Iterator[T]:
     """Yield `parse(text, number)` for each line that is not blank. `parse` raises `ValueError` on a bad one.
 
     Bad lines are added to `bad`. Without that list, they raise one `UsageError` once the whole file is read.
@@ -62,7 +61,7 @@ def read_lines(
         raise UsageError(describe(path, found))
 
 
-def describe(path: str | os.PathLike[str], bad: list[BadLine]) -> str:
+def describe(path: FilePath, bad: list[BadLine]) -> str:
     lines = [f"{path}, line {item.line}: {item.problem}" for item in bad[:_SHOWN]]
     if len(bad) > _SHOWN:
         lines.append(f"... and {len(bad) - _SHOWN:,} more bad lines.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import json
 
-from edgewise.evals.lines import read_lines
+from edgewise.evals.lines import FilePath, read_lines
 from edgewise.evals.scoring.checks import shown
 from edgewise.journal import open_store
 from edgewise.journal import records as r
@@ -93,7 +93,7 @@ class _Nowhere:
         return False
 
 
-async def replay(flow: Runnable[..., Any] | str | Path, recording: str | os.PathLike[str]) -> Run[Any]:
+async def replay(flow: Runnable[..., Any] | str | Path, recording: FilePath) -> Run[Any]:
     """Run `flow`, which may be FILE.py:NAME, on the recorded replies and results.
 
     Raises `AssertionError` if it takes another path, or ends in another way.

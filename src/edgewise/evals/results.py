@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct, field, json
 
-from edgewise.evals.lines import BadLine, describe, read_lines
+from edgewise.evals.lines import BadLine, FilePath, describe, read_lines
 from edgewise.evals.scoring.checks import Problem
 from edgewise.types.errors import UsageError
 
@@ -78,7 +78,7 @@ _decode = json.Decoder(Header | Spent | Trial).decode
 class Results:
     """The trials in a file, or without a `path` in memory. It is `old` if it was read from the file."""
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, path: FilePath | None = None) -> None:
         self.path = None if path is None else Path(path)
         self.header = Header()
         self.trials: dict[Key, Trial] = {}
@@ -86,7 +86,7 @@ class Results:
         self.old = self._torn = False
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "Results":
+    def read(cls, path: FilePath) -> "Results":
         results, bad = cls(path), list[BadLine]()
         rows = list(read_lines(path, lambda text, _: _decode(text) if text.endswith("\n") else _last(text), bad))
         if not rows or not isinstance(rows[0], Header):
@@ -102,14 +102,14 @@ class Results:
         return results
 
     @classmethod
-    def create(cls, path: str | os.PathLike[str]) -> "Results":
+    def create(cls, path: FilePath) -> "Results":
         if os.path.lexists(path):
             raise UsageError(f"{path} exists. Resume it, delete it, or name another file.")
         return cls(path)
 
     def add(self, *rows: Trial | Spent) -> None:
         if self._torn:
-            self._rewrite()
+            self._mend()
         self._write(b"".join(json.encode(row) + b"\n" for row in rows))
         for row in rows:
             self._count(row)
@@ -131,7 +131,7 @@ class Results:
         except OSError as error:
             raise UsageError(f"Cannot write {self.path}: {error.strerror}.") from None
 
-    def _rewrite(self) -> None:
+    def _mend(self) -> None:
         """Finish or drop a last line that has no line end."""
         assert self.path
         whole, _, last = self.path.read_bytes().rpartition(b"\n")
@@ -140,6 +140,12 @@ class Results:
         else:
             os.truncate(self.path, len(whole) + 1)
         self._torn = False
+
+
+def results_at(out: FilePath | None, resume: FilePath | None) -> Results:
+    if out and resume and os.path.abspath(out) != os.path.abspath(resume):
+        raise UsageError("Give a new results file or one to resume, not both.")
+    return Results.read(resume) if resume else Results.create(out) if out else Results()
 
 
 def _last(text: str | bytes) -> Header | Spent | Trial | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +18,6 @@ from edgewise.types.errors import RunConflict, RunNotFound, UsageError
 
 CONCURRENCY = 8
 PATIENCE = 10  # trials in a row that a provider's faults may stop before the rest are left for a resume
-FilePath = str | os.PathLike[str]
 Job = tuple[str, Build, Case, int]
 
 
@@ -69,8 +67,8 @@ class Runner:
         if not jobs or self._halted:
             return
         if self.max_usd is not None:
-            spent = self.results.usd + sum([await _spent(self._id(job)) for job in jobs] if self.results.old else ())
-            self._cap = Meter("usd", self.max_usd, "the cap on all trials", CAP, spent)
+            self._cap = self._cap or Meter("usd", self.max_usd, "the cap on all trials", CAP, self.results.usd)
+            self._cap.used += sum([await _spent(self._id(job)) for job in jobs] if self.results.old else ())
         self.results.add()  # the header, which a resume needs even if no trial ends
         local = {name for name in map(model_name, builds.values()) if name.startswith("local:")}
         # The embedded engine takes one call at a time, so more at once would only count the queue as latency.
@@ -118,12 +116,6 @@ class Runner:
     def _id(self, job: Job) -> str:
         digest = hashlib.sha256(json.encode([_key(job), setup_of(self.suite, job[1], job[2])])).hexdigest()
         return f"eval-{self.results.header.session}-{digest[:12]}"
-
-
-def results_at(out: FilePath | None, resume: FilePath | None) -> Results:
-    if out and resume and os.path.abspath(out) != os.path.abspath(resume):
-        raise UsageError("Give a new results file or one to resume, not both.")
-    return Results.read(resume) if resume else Results.create(out) if out else Results()
 
 
 def _key(job: Job) -> Key:

@@ -3,13 +3,12 @@
 {"case": str, "passed": bool or null, "messages": [...]}
 """
 
-import os
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import DecodeError, Meta, Struct, json
 
-from edgewise.evals.lines import BadLine, read_lines
+from edgewise.evals.lines import BadLine, FilePath, read_lines
 
 _Amount = Annotated[float, Meta(ge=0)]
 _Count = Annotated[int, Meta(ge=0)]
@@ -55,7 +54,7 @@ class Trace(Struct):
         return [call for turn in self.turns for call in turn.calls]
 
 
-def read_traces(path: str | os.PathLike[str], bad: list[BadLine] | None = None) -> Iterator[Trace]:
+def read_traces(path: FilePath, bad: list[BadLine] | None = None) -> Iterator[Trace]:
     """Yield the file's runs one at a time. Bad lines go to `bad`, or without it raise a `UsageError` at the end."""
     return read_lines(path, _trace, bad)
 
@@ -124,6 +123,7 @@ def _turns(messages: list[_Message]) -> list[Turn]:
                 else:
                     raise ValueError(f"A tool result answers no call - at `$.messages[{index}]`")
             case "assistant":
+                _refuse_calls_in(message.content, index)
                 asked = message.tool_calls or ([_ToolCall(message.function_call)] if message.function_call else [])
                 made = [(call.id, Call(call.function.name, _text(call.function.arguments))) for call in asked]
                 turns.append(Turn("assistant", text, tuple(call for _, call in made)))
@@ -135,6 +135,15 @@ def _turns(messages: list[_Message]) -> list[Turn]:
             case _:
                 turns.append(Turn("system", text))
     return turns
+
+
+def _refuse_calls_in(content: Any, index: int) -> None:
+    """Other formats put a call among the content's parts, where no check would see it."""
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, dict) and (part.get("type") in ("tool_use", "tool-call") or "toolUse" in part):
+            raise ValueError(
+                f"A call must be in `tool_calls`, as in Chat Completions - at `$.messages[{index}].content`"
+            )
 
 
 def _text(content: Any) -> str:

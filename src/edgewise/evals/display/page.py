@@ -1,6 +1,5 @@
 """A comparison as one HTML file, with no script and nothing to fetch."""
 
-import os
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,12 +7,13 @@ from jinja2 import Environment, StrictUndefined
 
 from edgewise.evals.display import plots, tables
 from edgewise.evals.figures.comparison import Comparison
+from edgewise.evals.lines import FilePath
 from edgewise.types.errors import UsageError
 
 CASES = 500  # rows of the table of cases, with those on which the builds disagree first
 
 
-def write_html(found: Comparison, path: str | os.PathLike[str]) -> None:
+def write_html(found: Comparison, path: FilePath) -> None:
     try:
         Path(path).write_text(html(found), "utf-8")
     except OSError as error:

@@ -71,9 +71,8 @@ def chart(title: str, across: Axis, up: Axis, series: dict[str, Sequence[Point]]
         parts.append(f'<path d="M{x(mark)} {TOP}v{height}" stroke="#222" stroke-dasharray="4 4"/>')
     for index, (name, each) in enumerate(series.items()):
         colour, inside = COLOURS[index % len(COLOURS)], [point for point in each if point.y <= ys[-1]]
-        shift = (
-            3 * (index - (len(series) - 1) / 2) if across.unit == "count" else 0
-        )  # so that equal points stay in sight
+        # Shifted, so that equal points stay in sight.
+        shift = 3 * (index - (len(series) - 1) / 2) if across.unit == "count" else 0
         dots = [(x(point.x) + shift, y(point.y), point) for point in inside]
         line = " ".join(f"{at},{level}" for at, level, _ in dots)
         parts.append(f'<g stroke="{colour}" fill="{colour}"><polyline points="{line}" fill="none" stroke-width="2"/>')
@@ -98,7 +97,7 @@ def _text(x: float, y: float, text: str, style: str = "") -> str:
 
 def frontier(found: Comparison) -> str:
     series: dict[str, Sequence[Point]] = {
-        name: [Point.of(standing.cost or 0, standing.summary.pass_k[1])] for name, standing in found.standings.items()
+        name: [Point.of(standing.cost, standing.summary.pass_k[1])] for name, standing in found.standings.items()
     }
     across = Axis(f"{UNITS[found.unit]} a trial", found.unit)
     return chart("Correctness against cost", across, Axis("pass^1, with its 95% interval", "share"), series)

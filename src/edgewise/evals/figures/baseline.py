@@ -14,7 +14,6 @@ from edgewise.evals.figures.summary import by_case, known
 from edgewise.evals.results import Trial
 from edgewise.types.errors import UsageError
 
-ALPHA = 0.05  # the chance of a false alarm, over all the tests together
 TOLERANCE = 0.10  # of cost. One more word in a prompt costs more on every case, and is no regression.
 Pairs = dict[str, tuple[list[float], list[float]]]
 
@@ -90,10 +89,11 @@ def _correctness(passes: Pairs) -> list[Change]:
 
 
 def _holm(changes: list[Change]) -> None:
+    """Adjusts each p, so that all the tests together have one chance of a false alarm."""
     # The worst case was tested even where it is not listed.
     tests = len(changes) + any(c.measure == "pass rate" and c.cases > 1 for c in changes)
     tests -= any(c.measure.startswith("pass rate of") for c in changes)
     floor = 0.0
     for place, change in enumerate(sorted(changes, key=lambda change: change.p)):
         change.p = floor = max(floor, min(1.0, change.p * (tests - place)))
-        change.regressed = change.regressed and change.p <= ALPHA
+        change.regressed = change.regressed and change.p <= stats.ALPHA

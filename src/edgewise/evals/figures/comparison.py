@@ -19,7 +19,6 @@ from edgewise.models.prices import Price
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Tokens
 
-ALPHA = 0.05
 Cases = dict[str, list[Trial]]
 
 
@@ -27,7 +26,7 @@ class Standing(Struct):
     """Of the cases that it never got right, it gave `no_answer` at all to some, and only `wrong` ones to the rest."""
 
     summary: Summary
-    cost: float | None  # of a trial, in the comparison's unit
+    cost: float  # of a trial, in the comparison's unit
     per_right: float | None
     no_answer: list[str]
     wrong: list[str]
@@ -42,7 +41,7 @@ class Contrast(Struct):
     p: float
     wins: int
     losses: int
-    extra_cost: float | None
+    extra_cost: float
     break_even: float | None  # what a wrong answer has to cost for `build` to be worth its extra cost
 
 
@@ -94,7 +93,7 @@ class Comparison:
         self.cases = [case for case in groups[self.first] if all(case in group for group in groups.values())]
         if not self.cases:
             raise UsageError(f"No case has a verdict in every build. {self.stopped}".strip())
-        self.left_out = len({case for group in groups.values() for case in group}) - len(self.cases)
+        self.left_out = len({trial.case for trials in self.trials.values() for trial in trials}) - len(self.cases)
         self._groups = {name: {case: group[case] for case in self.cases} for name, group in groups.items()}
         every = [trial for group in self._groups.values() for trials in group.values() for trial in trials]
         dollars = [trial.usd for trial in every]
@@ -233,6 +232,6 @@ def _verdict(refusals: int, contrast: Contrast | None) -> str:
         return "never refused"
     if contrast is None:
         return "not dropped"
-    if contrast.p > ALPHA:
+    if contrast.p > stats.ALPHA:
         return "no clear effect"
     return "earns its place" if contrast.difference.value > 0 else "does harm"

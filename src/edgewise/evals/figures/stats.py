@@ -7,6 +7,7 @@ from statistics import NormalDist, fmean
 
 from msgspec import Struct
 
+ALPHA = 0.05  # the chance of a false alarm
 _Z = NormalDist().inv_cdf(0.975)
 _T = (12.706, 4.303, 3.182, 2.776)  # for 1 to 4 degrees of freedom, where the series in `_t` is poor
 _EXACT_WORK = 2_000_000  # steps of an exact test, past which the normal approximation is close

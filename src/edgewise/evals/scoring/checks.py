@@ -173,7 +173,12 @@ async def _custom(run: Trajectory, expect: Expect) -> AsyncIterator[str]:
             verdict = str(error) or False
         except Exception as error:
             raise UsageError(f"The check {name} raised {type(error).__name__}: {error}") from error
-        if isinstance(verdict, str) and verdict:
-            yield verdict
-        elif verdict is not None and not isinstance(verdict, str) and not verdict:
+        if not isinstance(verdict, bool | str | None):  # a list may hold what was found, or what is wrong
+            raise UsageError(
+                f"The check {name} returned {verdict!r:.80}, which could mean either. "
+                "Return True or None to pass, and False or a complaint to fail."
+            )
+        if verdict is False:
             yield f"{name} is false for {shown(run.data)}"
+        elif isinstance(verdict, str) and verdict:
+            yield verdict

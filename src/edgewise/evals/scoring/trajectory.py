@@ -49,8 +49,8 @@ def of_run(run: Run[Any], prompt: str) -> Trajectory:
     denied: list[ToolUse] = []
     for step in run.trace:
         if step.kind == "tool":
-            use = ToolUse(step.name, json.encode(step.args), json.encode(step.result), ok=not step.error)
-            use.ok, use.wrote = use.ok and step.ended is not None, step.effect in ("write", "idempotent")
+            ok, wrote = not step.error and step.ended is not None, step.effect in ("write", "idempotent")
+            use = ToolUse(step.name, json.encode(step.args), json.encode(step.result), ok=ok, wrote=wrote)
             (calls if step.effect else denied).append(use)
     asked = [each for each in run.questions if each.kind == "approval" and run.status == "waiting"]
     document, usage = run.to_json(), run.usage

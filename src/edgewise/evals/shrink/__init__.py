@@ -1,12 +1,12 @@
 """`edgewise shrink`: how much of an agent is a flowchart, and the code that can replace that part.
 
-`candidates` finds where the arguments of reads came from, `choose` keeps the lookups that pay, `plan` writes them as
-Python, and `replay` executes that Python on held-out runs. `paths` and `orderings` look at the order of steps.
+`candidates` finds where the arguments of reads came from, `choose` keeps the lookups that pay, `codegen` writes them
+as Python, and `replay` executes that Python on held-out runs. `paths` and `orderings` look at the order of steps.
 """
 
-import os
 from collections.abc import Collection
 
+from edgewise.evals.lines import FilePath
 from edgewise.evals.shrink.journal import Recording, read_journal
 from edgewise.evals.shrink.report import Report, analyse
 from edgewise.evals.shrink.runs import run_of, split
@@ -16,13 +16,12 @@ from edgewise.types.errors import UsageError
 
 __all__ = ["Report", "shrink"]
 
-File = str | os.PathLike[str]
 FEW_CASES = 10
 
 
 async def shrink(
-    traces: File | None = None,
-    test: File | None = None,
+    traces: FilePath | None = None,
+    test: FilePath | None = None,
     *,
     reads: Collection[str] = (),
     writes: Collection[str] = (),
@@ -67,7 +66,7 @@ async def shrink(
     return report
 
 
-def _read(path: File) -> Recording:
+def _read(path: FilePath) -> Recording:
     runs = [run for run in map(run_of, read_traces(path)) if run.turns]
     if not runs:
         raise UsageError(f'{path} has no run with a model call. Each line is {{"case", "passed", "messages"}}.')

@@ -8,14 +8,13 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from edgewise.evals.shrink.plan import Lookup, Origin, Path, Slot, Source, literal
+from edgewise.evals.shrink.codegen import literal
+from edgewise.evals.shrink.lookup import Lookup, Origin, Slot, Source
 from edgewise.evals.shrink.runs import Run
 from edgewise.evals.shrink.shapes import MAX_LENGTH, shapes_of
+from edgewise.evals.shrink.values import MAX_DEPTH, Path, around_items, leaves
 from edgewise.prefetch import Call, at, each
 
-MAX_LEAVES = 2000  # of one result
-MAX_DEPTH = 8
-MAX_ITEMS = 20  # of one list
 MAX_ARGUMENTS = 8
 PER_ARGUMENT, PER_TOOL, IN_ALL = 8, 20, 200
 RECENT = 6  # messages and plain-text results that are searched for a value
@@ -130,7 +129,7 @@ class _Known:
         if isinstance(call.result, str):
             self._prose.append(call)
         for part, data in (("args", call.args), ("result", call.result)):
-            for path, value, is_key in islice(leaves(data), MAX_LEAVES):
+            for path, value, is_key in leaves(data):
                 if ... in path and not is_key:
                     self._lists[call.name, part, path] = data
                 if type(value) in (str, int, float) and (origin := _origin(call.name, part, path, is_key)):
@@ -141,8 +140,8 @@ class _Known:
             yield Origin(None, constant=literal(value))
         if isinstance(value, list) and value:
             for (tool, part, path), data in self._lists.items():
-                last = max(index for index, step in enumerate(path) if step is ...)
-                if [at(item, *map(str, path[last + 1 :])) for item in each(data, *path[:last])] == value:
+                outer, inner = around_items(path)
+                if [at(item, *map(str, inner)) for item in each(data, *outer)] == value:
                     yield Origin(Source("call", tool), path, part)
         if type(value) is float:
             yield from (origin for origin, kind in self._places.get(str(value), ()) if kind is float)
@@ -190,36 +189,8 @@ def _origin(tool: str, part: str, path: Path, is_key: bool) -> Origin | None:
         return Origin(Source("call", tool), path, part)
     if part == "args":
         return None
-    last = max(index for index, step in enumerate(path) if step is ...)
-    return Origin(Source("keys" if is_key else "each", tool, path[:last]), path[last + 1 :])
-
-
-def leaves(data: Any, path: Path = ()) -> Iterator[tuple[Path, Any, bool]]:
-    """Each scalar in JSON data, with its path and whether it is the key of a collection's item."""
-    if not isinstance(data, dict | list):
-        yield path, data, False
-    elif len(path) >= MAX_DEPTH:
-        return
-    elif isinstance(data, dict) and not is_collection(data):
-        for name, value in data.items():
-            yield from leaves(value, (*path, name))
-        if path and len(set(map(type, data.values()))) == 1:  # its keys may yet be names of things: {"redis": "up"}
-            yield from (((*path, ...), name, True) for name in islice(data, MAX_ITEMS))
-    else:
-        for item in each(data)[:MAX_ITEMS]:
-            yield from leaves(item, (*path, ...))
-        if isinstance(data, dict):
-            yield from (((*path, ...), name, True) for name in islice(data, MAX_ITEMS))
-
-
-def is_collection(data: Any) -> bool:
-    """A list, or an object whose keys are ids and not the names of fields."""
-    if not isinstance(data, dict):
-        return isinstance(data, list)
-    return all(
-        any(map(str.isdigit, name)) or (isinstance(value, dict) and name in value.values())
-        for name, value in data.items()
-    )
+    outer, inner = around_items(path)
+    return Origin(Source("keys" if is_key else "each", tool, outer), inner)
 
 
 def _is_constant(value: Any) -> bool:

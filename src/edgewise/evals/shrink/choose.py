@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, structs
 
-from edgewise.evals.shrink import plan
+from edgewise.evals.shrink import codegen
 from edgewise.evals.shrink.candidates import candidates
 from edgewise.evals.shrink.firings import Firing, firings_of
-from edgewise.evals.shrink.plan import Lookup
+from edgewise.evals.shrink.lookup import Lookup
 from edgewise.evals.shrink.replay import World, replay
 from edgewise.evals.shrink.runs import Run
 from edgewise.prefetch import Key
@@ -89,7 +89,7 @@ def _narrowed(fit: Fit, least: int, unnamed: str | None) -> Fit | None:
         return None
     # A cap that never cut anything still stands guard against a longer list than any that was seen.
     widest = max(firing.index for firing in fit.firings) + 1
-    nested = sum(map(plan.is_capped, fit.lookup.sources)) > 1  # the caps of nested loops multiply
+    nested = sum(map(codegen.is_capped, fit.lookup.sources)) > 1  # the caps of nested loops multiply
     room = min(CAPS[0], widest + 1 if nested else max(5, 2 * widest))
     return fit.capped(min(fit.lookup.most, *(cap for cap in CAPS if cap >= room)))
 
@@ -131,7 +131,7 @@ def _pruned(fits: list[Fit], guards: list[str], runs: Sequence[Run], world: Worl
     """Lookups set each other off, so each must also pay when all of them are executed together."""
 
     def worth(some: list[Fit]) -> float:
-        tally = replay(plan.load(plan.module([fit.lookup for fit in some])), runs, world)
+        tally = replay(codegen.load(codegen.module([fit.lookup for fit in some])), runs, world)
         tokens_in_calls = tally.tokens_extra * tally.model_calls / (tally.tokens or 1)
         return tally.saved - max((tally.extra + tally.follow_on) / reads_per_turn, tokens_in_calls)
 

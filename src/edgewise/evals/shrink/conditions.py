@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from edgewise.evals.shrink.candidates import MAX_LEAVES, is_collection, leaves
-from edgewise.evals.shrink.plan import call_code, literal
+from edgewise.evals.shrink.codegen import call_code, literal
 from edgewise.evals.shrink.runs import Run
+from edgewise.evals.shrink.values import is_collection, leaves
 from edgewise.prefetch import Call
 
 MAX_FACTS = 60  # about one value
@@ -24,7 +24,7 @@ class Facts:
         cases: defaultdict[str, set[str]] = defaultdict(set)
         for run in runs:
             for call in run.calls:
-                for path, value, _ in islice(leaves(call.result), MAX_LEAVES):
+                for path, value, _ in leaves(call.result):
                     if isinstance(value, str) and path and isinstance(field := path[-1], str):
                         values[field].add(value)
                         cases[field].add(run.case)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgewise.evals.shrink import plan
+from edgewise.evals.shrink import codegen
 from edgewise.prefetch import Prefetch, Read, Seen
 from edgewise.types.errors import UsageError
 
@@ -29,7 +29,7 @@ def read(path: Path) -> str:
 def load_edited(code: str) -> Prefetch:
     """A user's function, whose faults are reported by line."""
     with _blamed():
-        function = plan.load(code)
+        function = codegen.load(code)
 
     def prefetch(seen: Seen) -> list[Read]:
         with _blamed():
@@ -45,7 +45,7 @@ def _blamed() -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == plan.FILE]
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == codegen.FILE]
         where = f" at line {lines[-1]}" if lines else ""
         raise UsageError(f"The prefetch file failed{where}: {type(error).__name__}: {error}") from error
 

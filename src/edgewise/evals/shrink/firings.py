@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from edgewise.evals.shrink import plan
+from edgewise.evals.shrink import codegen
+from edgewise.evals.shrink.codegen import literal, pattern_code
 from edgewise.evals.shrink.conditions import Facts
-from edgewise.evals.shrink.plan import Lookup, Source, literal, pattern_code
+from edgewise.evals.shrink.lookup import Lookup, Source
 from edgewise.evals.shrink.replay import World
 from edgewise.evals.shrink.runs import Run, is_lookup, tokens_of
 from edgewise.prefetch import Key, Seen, is_whole, key_of
@@ -61,7 +62,7 @@ class _Walker:
         self.said = {_unsaid(s): s.pattern for lookup in lookups for s in lookup.sources if _unsaid(s)}
         self.absences: list[list[str]] = []
         self._world, self._least_cost, self._facts = world, 1 / reads_per_turn, Facts(runs)
-        self._probes = [(each.tool, plan.probe(each), each.variables, self.found[each]) for each in lookups]
+        self._probes = [(each.tool, codegen.probe(each), each.variables, self.found[each]) for each in lookups]
         self._tools = {lookup.tool for lookup in lookups}
         self._woken: defaultdict[str, set[int]] = defaultdict(set)  # by a tool's result, or ("") by the user
         for number, lookup in enumerate(lookups):

@@ -27,7 +27,7 @@ class Recording(Struct):
 
 async def read_journal(store: Store, flow: str | None, agent: str | None, limit: int) -> Recording:
     """The calls of one agent in the latest `limit` runs that ended. A run passed if it ended without a failure."""
-    found: defaultdict[tuple[str, str], Recording] = defaultdict(Recording)
+    agents: defaultdict[tuple[str, str], Recording] = defaultdict(Recording)
     where = RunFilter(name=flow)
     while limit > 0 and (page := await store.runs(where, min(PAGE, limit))):
         where.before, limit = page[-1].id, limit - len(page)
@@ -36,7 +36,8 @@ async def read_journal(store: Store, flow: str | None, agent: str | None, limit:
                 records = await store.records(info.id)
                 for opened, config in _agents(records):
                     if agent in (None, opened.name):
-                        _add(found[info.name, opened.name], records, opened.key, config, info.status == "done")
+                        _add(agents[info.name, opened.name], records, opened.key, config, info.status == "done")
+    found = {names: each for names, each in agents.items() if each.runs or each.shrunk}
     if len(found) > 1:
         counts = Counter({f"--flow {flow} --agent {name}": len(each.runs) for (flow, name), each in found.items()})
         listed = "".join(f"\n  {choice}  ({count} runs)" for choice, count in counts.most_common())
@@ -68,7 +69,10 @@ def _add(recording: Recording, records: Sequence[r.Record], key: str, config: r.
     asked = next((message.text for message in opening if message.role == "user"), "")
     setup = (len(config.instructions) + len(r.encode(config.tools))) // BYTES_PER_TOKEN
     case = hashlib.sha256(asked.encode()).hexdigest()[:12]
-    recording.runs.append(Run(case, passed, _steps(messages), setup, len(_steps(opening))))
+    run = Run(case, passed, _steps(messages), setup, len(_steps(opening)))
+    if not run.turns:  # the model never replied, as in an outage
+        return
+    recording.runs.append(run)
     nesting = {outer for record in records if isinstance(record, r.Opened) for outer in enclosing(record.key)}
     offered = _offered_names(own)
     for record in own:

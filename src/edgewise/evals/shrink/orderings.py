@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from edgewise.evals.shrink.plan import literal
+from edgewise.evals.shrink.codegen import literal
 from edgewise.evals.shrink.runs import Run
 
 KEPT = 0.95  # the share of passing runs that must keep a rule

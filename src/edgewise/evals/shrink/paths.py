@@ -4,13 +4,13 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby, islice, pairwise
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 
-from edgewise.evals.shrink.candidates import MAX_LEAVES, leaves
 from edgewise.evals.shrink.conditions import Facts
 from edgewise.evals.shrink.runs import Run, Step
+from edgewise.evals.shrink.values import leaves
 from edgewise.prefetch import Call
 
 Choice = tuple[str, ...]  # the tools that one model call asked for; none if it answered
@@ -64,7 +64,7 @@ def _walks_a_list(run: Run, indexes: list[int]) -> bool:
     columns = [[call.args.get(name) for call in calls] for name in (calls[0].args if calls else ())]
     for earlier in (call for step in run.steps[max(0, indexes[0] - MEMORY) : indexes[0]] for call in step.calls):
         lists = defaultdict(list)
-        for path, value, is_key in islice(leaves(earlier.result), MAX_LEAVES if columns else 0):
+        for path, value, is_key in leaves(earlier.result) if columns else ():
             lists[path, is_key].append(value)
         if any(column in lists.values() for column in columns):
             return True

@@ -1,12 +1,12 @@
 """Learns from some runs, and reports on others."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from edgewise.evals.shrink import files, paths, plan
+from edgewise.evals.shrink import codegen, files, paths
 from edgewise.evals.shrink.choose import choose
 from edgewise.evals.shrink.conditions import Facts
 from edgewise.evals.shrink.effects import UNKNOWN, Effect, infer
@@ -88,21 +88,18 @@ def analyse(
     learned_world = World(some, readable)
     ordered = any_order or paths.is_ordered(some)
     lookups = choose(some, learned_world, reads_per_turn) if ordered and given is None else []
-    code = plan.module(lookups) if given is None else given
-    prefetch = plan.load(code) if given is None else files.load_edited(given)
+    code = codegen.module(lookups) if given is None else given
+    prefetch = codegen.load(code) if given is None else files.load_edited(given)
     tally = replay(prefetch, test, World([*some, *test], readable))
 
-    by_code = replay(prefetch, some, learned_world).saved_steps
-    learned = [d for run, saved in zip(some, by_code, strict=True) for d in paths.decisions(run, saved)]
-    predictor = paths.Predictor(learned, Facts(some))
-    decided = [d for run, saved in zip(test, tally.saved_steps, strict=True) for d in paths.decisions(run, saved)]
-    predictable = tally.model_calls - sum(not d.by_code and predictor.guess(d) != d.choice for d in decided)
+    predictor = paths.Predictor(_decisions(some, replay(prefetch, some, learned_world)), Facts(some))
+    surprises = sum(not each.by_code and predictor.guess(each) != each.choice for each in _decisions(test, tally))
+    predictable = tally.model_calls - surprises
     choices = Counter(paths.choice_of(step) for run in test for step in run.turns)
     known = set(map(paths.path_of, train))
     taken = Counter(path for path in map(paths.path_of, test) if path in known)
 
     verdict, reason = _verdict(tally, predictable, taken.total() / len(test), reads_per_turn, ordered)
-    calls = Counter(call.name for run in test for step in run.turns for call in step.calls)
     return Report(
         verdict=verdict,
         reason=reason,
@@ -123,21 +120,22 @@ def analyse(
         runs_on_known_paths=taken.total(),
         top_paths=[Route(*each) for each in taken.most_common(3)],
         rules=orderings(train, test),
-        tools=[
-            ToolReport(
-                name,
-                "read" if e.read else "write",
-                e.why,
-                calls[name],
-                tally.by_tool[name, True],
-                tally.by_tool[name, False],
-            )
-            for name, e in effects.items()
-        ],
+        tools=list(_tools(test, effects, tally)),
         lookups=len(lookups),
         code=code if lookups or given else None,
         notes=_doubts(some, effects, reads_per_turn) if ordered and given is None else [],
     )
+
+
+def _decisions(runs: Sequence[Run], tally: Tally) -> list[paths.Decision]:
+    return [each for run, saved in zip(runs, tally.saved_steps, strict=True) for each in paths.decisions(run, saved)]
+
+
+def _tools(runs: Sequence[Run], effects: Mapping[str, Effect], tally: Tally) -> Iterator[ToolReport]:
+    calls = Counter(call.name for run in runs for step in run.turns for call in step.calls)
+    for name, effect in effects.items():
+        used, extra = tally.by_tool[name, True], tally.by_tool[name, False]
+        yield ToolReport(name, "read" if effect.read else "write", effect.why, calls[name], used, extra)
 
 
 def _doubts(runs: Sequence[Run], effects: Mapping[str, Effect], reads_per_turn: float) -> list[str]:

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
 
 from edgewise.agent.rule import Rule
+from edgewise.evals.suites.slips import able_to_fail
 from edgewise.models.model import Model
 from edgewise.runtime.loading import load
 from edgewise.runtime.runnable import Runnable
@@ -15,7 +16,7 @@ from edgewise.runtime.shapes import explain
 from edgewise.types.errors import UsageError
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -34,7 +35,7 @@ def _call(value: Any) -> Any:
     return {"tool": value} if isinstance(value, str) or callable(value) else value
 
 
-_Many = BeforeValidator(_listed)
+_Many = BeforeValidator(listed)
 _Text = Annotated[str, BeforeValidator(_text)]
 _ToolName = Annotated[str | Callable[..., Any], BeforeValidator(_tool_name)]
 _Count = Annotated[int, Field(ge=0)]
@@ -84,7 +85,7 @@ class Expect(_Settings):
     max_usd: _Amount | None = None
     max_seconds: _Amount | None = None
     rules: Annotated[Sequence[InstanceOf[Rule]], _Many] = ()
-    check: Annotated[Sequence[Callable[..., Any]], _Many] = ()
+    check: Annotated[Sequence[Annotated[Callable[..., Any], AfterValidator(able_to_fail)]], _Many] = ()
     judge: str | None = None
 
     if TYPE_CHECKING:  # the fields take more forms than they are stored in
@@ -133,12 +134,16 @@ def _build(value: Any) -> Any:
 
 
 class Suite(_Settings):
-    """Cases, and the `flow` or the named `builds` that run them. `expect` holds for every case besides its own."""
+    """Cases, and the `flow` or the named `builds` that run them. `expect` holds for every case besides its own.
+
+    `tools` vouches for the names of tools that neither the code nor the recorded runs show.
+    """
 
     cases: Sequence[Case] = ()
     flow: InstanceOf[Runnable[..., Any]] | None = None
     builds: dict[str, Annotated[Build, BeforeValidator(_build)]] = {}
     expect: Expect = Expect()
+    tools: Annotated[Sequence[_ToolName], _Many] = ()
     trials: Annotated[int, Field(ge=1)] = 1
     model: _ModelChoice = None
     judge_model: _ModelChoice = None
@@ -156,6 +161,10 @@ class Suite(_Settings):
         if self.flow and self.builds:
             raise ValueError("give flow or builds, not both")
         return self
+
+    @property
+    def expects_anything(self) -> bool:
+        return any(each.expects_anything for each in (self.expect, *self.cases))
 
     def all_builds(self) -> dict[str, Build]:
         """Each build by name, with the suite's model unless it has its own."""

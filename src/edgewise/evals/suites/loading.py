@@ -1,15 +1,17 @@
 """Loads a suite from Python, YAML, JSON or JSON Lines."""
 
 import inspect
+import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from msgspec import json
+import msgspec
 
 from edgewise import rules
 from edgewise.agent.rule import Rule
 from edgewise.evals.lines import open_text, read_lines
-from edgewise.evals.suites.cases import Case, Suite
+from edgewise.evals.suites.cases import Case, Suite, listed
 from edgewise.evals.suites.yaml_text import parse_yaml
 from edgewise.runtime.loading import load, load_module, runnables
 from edgewise.types.errors import UsageError
@@ -52,11 +54,22 @@ def _from_python(spec: str) -> Suite:
 def _parse(path: Path) -> Any:
     with open_text(path) as file:
         try:
-            return (json.decode if path.suffix.lower() == ".json" else parse_yaml)(file.read())
+            return (_parse_json if path.suffix.lower() == ".json" else parse_yaml)(file.read())
         except UnicodeError:
             raise UsageError(f"Cannot read {path}: it is not valid UTF-8. Save it as UTF-8.") from None
         except (ValueError, RecursionError) as error:
             raise UsageError(f"Cannot read {path}: {error}") from None
+
+
+def _parse_json(text: str) -> Any:
+    data = msgspec.json.decode(text)
+    json.loads(text, object_pairs_hook=_refuse_repeats)  # msgspec would drop the first value of a repeated key
+    return data
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    if twice := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"{twice[0]!r} is given twice")
 
 
 def _suite(document: Any, path: Path) -> Suite:
@@ -78,7 +91,7 @@ def _suite(document: Any, path: Path) -> Suite:
 
 def _line(text: str, number: int, folder: Path) -> Case:
     try:
-        return _case(json.decode(text), number, folder)
+        return _case(_parse_json(text), number, folder)
     except UsageError as error:
         raise ValueError(str(error)) from None
 
@@ -101,14 +114,10 @@ def _resolved(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         if isinstance(fields.get(name), str):
             fields[name] = _named(fields[name], folder)
     if "check" in fields:
-        fields["check"] = [_named(each, folder) for each in _list(fields["check"])]
+        fields["check"] = [_named(each, folder) for each in listed(fields["check"])]
     if "rules" in fields:
-        fields["rules"] = [rule for each in _list(fields["rules"]) for rule in _list(_rule(each, folder))]
+        fields["rules"] = [rule for each in listed(fields["rules"]) for rule in listed(_rule(each, folder))]
     return fields
-
-
-def _list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _beside(spec: str, folder: Path) -> str:
@@ -139,7 +148,7 @@ def _rule(spec: Any, folder: Path) -> Rule | Any:
         {"from_" if key == "from" else key: value for key, value in given.items()} if isinstance(given, dict) else {}
     )
     try:
-        return make(**named) if named else make(*_list(given))
+        return make(**named) if named else make(*listed(given))
     except (TypeError, AttributeError, ValueError) as error:
         takes = ", ".join(inspect.signature(make).parameters)
         raise UsageError(f"The rule {name} takes ({takes}): {error}.") from None

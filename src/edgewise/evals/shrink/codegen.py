@@ -1,4 +1,4 @@
-"""A lookup that code could make, and its Python.
+"""Writes lookups as Python, and loads that Python.
 
 Whatever comes from a trace (a tool's name, a key, a constant) is written by `literal`, and in no other way.
 """
@@ -6,74 +6,15 @@ Whatever comes from a trace (a tool's name, a key, a constant) is written by `li
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from types import EllipsisType
-from typing import Any, Literal
-
-from msgspec import Struct
+from typing import Any
 
 from edgewise import prefetch as helpers
+from edgewise.evals.shrink.lookup import Lookup, Origin, Slot, Source
+from edgewise.evals.shrink.values import around_items
 from edgewise.prefetch import Prefetch
 from edgewise.types.errors import UsageError
 
 FILE = "<prefetch>"
-Path = tuple[str | EllipsisType, ...]
-Slot = tuple[str | None, ...]  # an argument's name, and the keys to a value within it; None is a list's only item
-
-
-class Source(Struct, frozen=True):
-    """What a loop runs over.
-
-    "message": the first message. "said": words of the user's that fit `pattern`. "call": the calls of `tool`.
-    Within each such call, "each" and "keys": the collection at `path` in its result; "words": words of its text.
-    """
-
-    kind: Literal["message", "said", "call", "each", "keys", "words"]
-    tool: str = ""
-    path: Path = ()
-    pattern: str = ""
-    after: str = ""
-
-
-class Origin(Struct, frozen=True):
-    """Where an argument comes from: `path` within a loop's value, or, with no `source`, a constant.
-
-    A call's `part` is its "args" or its "result". A phrase's is the index of one word.
-    """
-
-    source: Source | None
-    path: Path = ()
-    part: str | int = ""
-    cast: Literal["", "as_int", "as_text"] = ""
-    constant: str = ""  # as Python
-
-
-class Lookup(Struct, frozen=True):
-    """`trigger` is a call that must have come first. `guards` are conditions, as Python; `most` caps each loop."""
-
-    tool: str
-    args: tuple[tuple[Slot, Origin], ...]
-    trigger: Source | None = None
-    guards: tuple[str, ...] = ()
-    most: int = 20
-    note: str = ""
-
-    @property
-    def sources(self) -> list[Source]:
-        """The loops, outermost first."""
-        found = []
-        for source in filter(None, [self.trigger, *(origin.source for _, origin in self.args)]):
-            found += [Source("call", source.tool), source] if source.tool else [source]
-        return list(dict.fromkeys(found))
-
-    @property
-    def variables(self) -> dict[Source, str]:
-        names: dict[Source, str] = {}
-        for source in self.sources:
-            base = {"message": "text", "said": "word", "words": "word", "call": "call"}.get(source.kind, "item")
-            base = "last" if source == self.trigger else base
-            taken = sum(name.startswith(base) for name in names.values())
-            names[source] = f"{base}{taken + 1}" if taken else base
-        return names
 
 
 def literal(value: Any) -> str:
@@ -118,8 +59,8 @@ def _value(origin: Origin, names: dict[Source, str]) -> str:
     if origin.part != "":
         code += f".split()[{origin.part}]" if isinstance(origin.part, int) else f".{origin.part}"
     if ... in origin.path:
-        last = max(index for index, step in enumerate(origin.path) if step is ...)
-        code, rest = call_code("each", code, *origin.path[:last]), origin.path[last + 1 :]
+        outer, rest = around_items(origin.path)
+        code = call_code("each", code, *outer)
         return f"[{call_code('at', 'part', *rest)} for part in {code}]" if rest else code
     code = call_code("at", code, *origin.path) if origin.path else code
     return f"{origin.cast}({code})" if origin.cast else code
