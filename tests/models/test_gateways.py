@@ -1,6 +1,7 @@
 """Faults that gateways and self-hosted servers add, and requests that strict providers refuse."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -180,9 +181,8 @@ async def test_a_parameter_name_that_anthropic_forbids_is_changed_on_the_wire_al
     assert server.bodies[-1]["messages"][1]["content"][0]["input"] == {sent: 2020, "a_o": 1}
 
 
-def whole(finish="stop", usage=None, native=None, **message):
-    choice = {"message": message, "finish_reason": finish, "native_finish_reason": native}
-    return Http({"choices": [choice], "usage": usage})
+def whole(finish="stop", usage=None, **message):
+    return Http({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
 
 
 def called(name="get_order", arguments=A1):
@@ -221,14 +221,60 @@ NEVER_PART = {
     "an event with no field name": Stream([START, line(REST, b"") + b"\n", *ENDED]),
     "an event that lost its start": Stream([START, b"data: " + line(REST, b"")[5:] + b"\n", *ENDED]),
     "two pieces in one event": Stream([{"choices": START["choices"] + REST["choices"]}, *ENDED]),
-    "a cut that is called a stop": whole(content="Order", native="MAX_TOKENS"),
-    "a bad call that is called a stop": whole(content="Let me", native="MALFORMED_FUNCTION_CALL"),
+    "a cut after another word for a stop": Stream([delta("eos", content="Order"), delta("length"), "[DONE]"]),
 }
 
 
 @pytest.mark.parametrize("sent", NEVER_PART.values(), ids=NEVER_PART)
 async def test_the_answer_is_whole(server, sent):
     assert await ew.ask("Go.", model=server.model("chat", sent, DONE)) == ANSWER
+
+
+def ended(stream, **fields):
+    if stream:
+        return Stream([delta(content="Order"), {"choices": [{"delta": {}, **fields}]}, "[DONE]"])
+    return Http({"choices": [{"message": {"content": "Order"}, **fields}]})
+
+
+@pytest.mark.parametrize("finish", ["stop", None])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"native_finish_reason": "MAX_TOKENS"},
+        {"native_finish_reason": "MALFORMED_FUNCTION_CALL"},
+        {"provider_specific_fields": {"native_finish_reason": "MALFORMED_FUNCTION_CALL"}},
+        {"provider_specific_fields": {"native_finish_reason": "aborted"}},
+        {"stop_reason": "repetition_detected"},
+        {"stop_reason": "max_tokens"},
+        {"finish_details": {"type": "max_tokens"}},
+    ],
+    ids=str,
+)
+async def test_trouble_that_is_told_under_another_key_is_not_an_answer(server, stream, finish, fields):
+    model = server.model("chat", ended(stream, finish_reason=finish, **fields))
+    with suppress(errors.ReplyLost):
+        assert (await model.complete(request())).stop in ("length", "malformed")
+    assert len(server.bodies) == 1
+
+
+@pytest.mark.parametrize("matched", [128009, "<|end_of_block|>", "ERROR", "end_turn"])
+async def test_the_stop_sequence_that_vllm_matched_is_not_a_reason(server, stream, matched):
+    sent = ended(stream, finish_reason="stop", stop_reason=matched)
+    assert (await server.model("chat", sent, extra_body={"stop": ["ERROR"]}).complete(request())).stop == "end"
+
+
+@pytest.mark.parametrize("said", [DONE, LOOK], ids=["text", "call"])
+async def test_a_reply_that_ends_exactly_at_its_cap_was_cut_whatever_it_is_called(server, format, stream, said):
+    model = server.model(format, said)  # 20 output tokens
+    assert [(await model.complete(request(stream=stream, max_tokens=cap))).stop for cap in (20, 21)] == [
+        "length",
+        "end",
+    ]
+
+
+@pytest.mark.parametrize(("cap", "stop"), [(15, "length"), (16, "end"), (10, "end")])
+async def test_a_server_that_reasons_beyond_its_cap_or_ignores_it_can_still_finish(server, cap, stop):
+    assert (await server.model("chat", DONE).complete(request(max_tokens=cap))).stop == stop  # 5 of 20 are reasoning
 
 
 def piece(index, id=None, name=None, arguments=None):

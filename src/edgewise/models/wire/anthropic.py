@@ -150,7 +150,7 @@ class AnthropicReader(Reader):
                 layout.append(start | {"input": decode(_bodies, streamed.encode())} if streamed else start)
         opaque = {self.key: layout} if any("type" in block for block in layout) else None
         text, tokens, stop = self.text.whole(), self._tokens(), stop_of(self._stop or "")
-        if not self._stop and self._used_cap(tokens):
+        if stop == "end" and self._used_cap(tokens, finished=bool(self._stop)):
             stop = "length"
         elif not self._stop and self._unclosed:  # a gateway closed the message when its own source broke off
             raise ReplyLost("the reply stopped inside a block.")

@@ -1,5 +1,6 @@
 """Replies in the Chat Completions format, as the many servers that speak it really send them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert
@@ -33,8 +34,12 @@ class _Choice(Struct, gc=False):
     message: _Delta | None = None
     index: Any = None
     finish_reason: str | None = None
-    native_finish_reason: Any = None  # OpenRouter passes on some failures as "stop", with the truth here
     error: Any = None
+    # Where a server keeps the true reason, when `finish_reason` is "stop" or missing.
+    native_finish_reason: Any = None  # OpenRouter
+    provider_specific_fields: Any = None  # LiteLLM
+    stop_reason: Any = None  # vLLM
+    finish_details: Any = None  # Azure's vision previews
 
 
 class _Details(Struct, gc=False):
@@ -94,6 +99,7 @@ class ChatReader(Reader):
         self._calls = Calls(request.setup.tools)
         self._echoed: dict[str, list[Any]] = {}
         self._refusal = self._finish = ""
+        self._reasons: dict[str, None] = {}  # all that were given, in order: a later "stop" takes back no "length"
         self._usage: _Usage | None = None
         self._streamed = True
         self._summary: _Delta | None = None  # the whole message, which some streams send beside or after its pieces
@@ -142,13 +148,16 @@ class ChatReader(Reader):
             self._summary = choice.message or self._summary
         elif choice.message:
             self._summary = _joined(self._summary, choice.message)
+        if (
+            choice.native_finish_reason
+            or choice.provider_specific_fields
+            or choice.stop_reason
+            or choice.finish_details
+        ):
+            self._reasons |= dict.fromkeys(_other_reasons(choice, self.request))
         if choice.finish_reason and choice.finish_reason != "null":
-            # A later "stop" does not take back a "length".
-            if self._finish in ("", "stop", "tool_calls"):
-                self._finish = choice.finish_reason.lower()
-                if isinstance(native := choice.native_finish_reason, str) and stop_of(native) != "end":
-                    self._finish = native.lower()
-            self.ended = True
+            self._finish, self.ended = choice.finish_reason.lower(), True
+            self._reasons[self._finish] = None
 
     def _add(self, delta: _Delta) -> None:
         if content := delta.content:
@@ -207,13 +216,13 @@ class ChatReader(Reader):
         finish = self._finish
         if self._refusal:
             return "refused"
-        if finish not in ("stop", "tool_calls"):
-            if (stop := stop_of(finish)) != "end":
+        for reason in self._reasons:
+            if (stop := stop_of(reason)) != "end":
                 return stop
-            if self._used_cap(tokens):
-                return "length"
-            if not finish and self._streamed and self._calls.awaits_arguments():
-                raise ReplyLost("the reply stopped before a call's arguments.")
+        if self._used_cap(tokens, finished=finish in ("stop", "tool_calls")):
+            return "length"
+        if not finish and self._streamed and self._calls.awaits_arguments():
+            raise ReplyLost("the reply stopped before a call's arguments.")
         if not calls and self.request.setup.tools and (finish == "tool_calls" or leaks_call(text, self.request.setup)):
             return "malformed"
         return "end"
@@ -235,6 +244,16 @@ class ChatReader(Reader):
             input += cached + written
         hidden = output - (usage.completion_tokens or output)
         return Tokens(input, output, cached, written, reasoning or hidden)
+
+
+def _other_reasons(choice: _Choice, request: Request) -> Iterator[str]:
+    given = [choice.native_finish_reason]
+    for holder, key in ((choice.provider_specific_fields, "native_finish_reason"), (choice.finish_details, "type")):
+        given += [holder.get(key)] if isinstance(holder, dict) else []
+    # This may instead be the token or the stop sequence that ended the reply.
+    if isinstance(word := choice.stop_reason, str) and word.isidentifier():
+        given += [] if word in (request.settings.get("stop") or ()) else [word]
+    return (reason for reason in given if isinstance(reason, str))
 
 
 def _tidy(chunk: Json) -> None:

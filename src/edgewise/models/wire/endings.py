@@ -1,6 +1,7 @@
 """Whether a reply ended well. Gateways pass on any provider's word for that, in any format."""
 
 import re
+from functools import lru_cache
 
 from msgspec import json
 
@@ -29,6 +30,7 @@ _STOPS: dict[Stop, re.Pattern[str]] = {
 _BROKEN = re.compile(r"error|abort|cancel|time_?out|insufficient|interrupt|incomplete|fail|^other$")
 
 
+@lru_cache(maxsize=64)
 def stop_of(reason: str) -> Stop:
     """Raises `ReplyLost` if the server gave up. A word that names no trouble is an ordinary end."""
     reason = reason.lower()

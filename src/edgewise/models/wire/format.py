@@ -83,8 +83,15 @@ class Reader(ABC):
     @abstractmethod
     def reply(self) -> Reply: ...
 
-    def _used_cap(self, tokens: Tokens | None) -> bool:
-        return tokens is not None and 0 < self.request.max_tokens <= tokens.output
+    def _used_cap(self, tokens: Tokens | None, *, finished: bool = False) -> bool:
+        """Whether the usage shows a cut. vLLM and LiteLLM may say that such a reply `finished`.
+
+        That word is believed of a reply that ran past the cap, since then the cap is not what stopped it. Some
+        models' caps leave out their reasoning.
+        """
+        if tokens is None or not (cap := self.request.max_tokens):
+            return False
+        return cap in (tokens.output, tokens.output - tokens.reasoning) if finished else cap <= tokens.output
 
 
 class Format(ABC):
