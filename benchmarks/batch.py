@@ -38,7 +38,7 @@ def make_input(folder: Path, kind: str, count: int) -> list[str]:
             db.executemany("INSERT INTO tickets VALUES (?, ?, NULL)", rows)
         return [str(path), "--table", "tickets"]
     if kind == "xlsx":
-        from edgewise.batch.workbook import write_workbook
+        from edgewise.batch.files.workbook import write_workbook
 
         write_workbook(path, header, rows)
     else:

@@ -48,8 +48,9 @@ async def test_a_file_as_people_save_it_gives_what_a_clean_one_does(tmp_path, fo
     assert source.read_bytes() == SAVED[form]
 
 
-async def test_an_accent_far_down_an_ascii_file_is_read_right(tmp_path):
-    source = write_csv(tmp_path / "in.csv", [(n, "x" * 30_000) for n in range(10)] + [("last", "café")])
+@pytest.mark.parametrize("start", ["x", "x\0"])
+async def test_an_accent_far_down_an_ascii_file_is_read_right(tmp_path, start):
+    source = write_csv(tmp_path / "in.csv", [(n, start + "x" * 30_000) for n in range(10)] + [("last", "café")])
     await job(source, flow=echo).run()
     assert read_csv(source)[-1] == ["last", "café", "café"]
 

@@ -11,16 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from edgewise.batch.cells import digest, plain, require_column
-from edgewise.batch.formats import Sheet, format_of
+from edgewise.batch.files.csv_files import Csv
+from edgewise.batch.files.formats import Sheet, format_of
+from edgewise.batch.files.json_lines import JsonLines, write_json_lines
+from edgewise.batch.files.target import FileTarget
 from edgewise.batch.inputs import Inputs
 from edgewise.batch.ledger import Ledger
 from edgewise.batch.plan import Planner, Redo, identity, read_rows
 from edgewise.batch.report import Estimate, Report
 from edgewise.batch.runner import TICK, Runner
-from edgewise.batch.tables import Table, open_table
+from edgewise.batch.tables import open_table
+from edgewise.batch.tables.table import Table
+from edgewise.batch.tables.target import TableTarget
 from edgewise.batch.tally import Tally
-from edgewise.batch.targets import FileTarget, Layout, TableTarget, Target
-from edgewise.batch.text_files import Csv, JsonLines, write_json_lines
+from edgewise.batch.target import Layout, Target
 from edgewise.batch.worklist import Worklist
 from edgewise.journal import open_store
 from edgewise.runtime.branch import CURRENT
@@ -209,7 +213,7 @@ class Job:
         if own and table:
             return JsonLines(path, self.key, "utf-8", table.name, table.columns)
         if kind == "xlsx":
-            from edgewise.batch.workbook import Workbook
+            from edgewise.batch.files.workbook import Workbook
 
             return Workbook(path, self.key, self.sheet if format_of(source) == "xlsx" else None)
         if kind == "jsonl":

@@ -9,7 +9,7 @@ from edgewise.batch.cells import as_text, digest
 from edgewise.batch.inputs import Inputs
 from edgewise.batch.ledger import Ledger
 from edgewise.batch.tally import Tally
-from edgewise.batch.targets import Target
+from edgewise.batch.target import Target
 from edgewise.batch.worklist import Item, Worklist
 from edgewise.journal import records as r
 from edgewise.journal.history import History

@@ -9,7 +9,7 @@ from typing import Any
 from edgewise.batch.pace import Pace
 from edgewise.batch.report import Report
 from edgewise.batch.tally import Tally
-from edgewise.batch.targets import CHUNK, Target
+from edgewise.batch.target import CHUNK, Target
 from edgewise.batch.worklist import Item, Worklist
 from edgewise.journal import records as r
 from edgewise.journal.history import History

@@ -1,4 +1,4 @@
-"""Where results go: a column of a table, or a file. Neither replaces a value that the job did not write."""
+"""Writes results to a file, keeping every correction that a person has made in it."""
 
 import asyncio
 import os
@@ -7,113 +7,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import json
 
-from edgewise.batch import text_files
-from edgewise.batch.cells import Row, as_text, defuse, find_column, fingerprint, plain, require_column
-from edgewise.batch.formats import KEEP, Fill, NoHeader, Sheet, format_of
-from edgewise.batch.inputs import Inputs
+from edgewise.batch.cells import Row, as_text, defuse, find_column, fingerprint, plain
+from edgewise.batch.files import csv_files, json_lines
+from edgewise.batch.files.formats import KEEP, Fill, NoHeader, Sheet, format_of
 from edgewise.batch.ledger import COPIED, Ledger, Written
-from edgewise.batch.tables import Change, Declined, Table
 from edgewise.batch.tally import Tally
+from edgewise.batch.target import Layout
 from edgewise.batch.worklist import Item, Worklist
 from edgewise.types.errors import EdgewiseError, UsageError
-
-CHUNK = 2000  # rows in one statement
-
-
-class Layout:
-    """Where a source keeps the key, the inputs and the output. `into` is past the last column if there is none yet."""
-
-    def __init__(self, source: Sheet | Table, key: str, into: str, inputs: Inputs) -> None:
-        self.key = require_column(source.columns, key, source.name, "for the key")
-        self.inputs = inputs
-        found = find_column(source.columns, into, source.name)
-        self.into, self.title = len(source.columns) if found is None else found, into
-        if self.into in (self.key, *self.inputs.indexes.values()):
-            raise UsageError(f"The column {into!r} is the key or an input, so results cannot go there. Change --into.")
-
-    def key_of(self, row: Row) -> str:
-        return as_text(row.cells[self.key]).strip()
-
-    def cell_of(self, row: Row) -> Any:
-        return row.cells[self.into] if self.into < len(row.cells) else None
-
-
-class Target(Protocol):
-    layout: Layout
-    name: str
-    unit: str  # what a row's `place` counts
-
-    def scan(self) -> Iterator[tuple[Row, str | None, bool]]:
-        """Each row, with what its output cell holds now, and whether that is someone else's value."""
-
-    async def flush(self, items: list[Item], tally: Tally) -> None:
-        """Take new results."""
-
-    async def finish(self, tally: Tally) -> None: ...
-
-
-class TableTarget:
-    unit = "row"
-
-    def __init__(self, table: Table, layout: Layout, ledger: Ledger) -> None:
-        self._table, self.name, self.layout, self._ledger = table, table.name, layout, ledger
-        advice = "Add it to the table, or write to a file with --out."
-        require_column(table.columns, layout.title, table.name, "for the results", advice)
-
-    def scan(self) -> Iterator[tuple[Row, str | None, bool]]:
-        layout = self.layout
-        self._table.check_writable(layout.key, layout.into)
-        for row in self._table.rows(
-            [layout.key, layout.into, *layout.inputs.indexes.values()], layout.key, layout.into
-        ):
-            cell = layout.cell_of(row)
-            yield row, cell, self._ledger.is_foreign(layout.key_of(row), cell)
-
-    async def flush(self, items: list[Item], tally: Tally) -> None:
-        for start in range(0, len(items), CHUNK):
-            chunk = items[start : start + CHUNK]
-            for item in chunk:
-                if not as_text(item.cell).strip():
-                    self._ledger.note(item.key, json.decode(item.result or b"null"), item.run, ahead=True)
-            await self._ledger.save()
-            try:
-                await self._write(chunk, tally)
-            finally:
-                await self._ledger.save()
-
-    async def _write(self, items: list[Item], tally: Tally) -> None:
-        changes = [Change(item.handle, item.cell, json.decode(item.result or b"null")) for item in items]
-        try:
-            stored = await asyncio.to_thread(self._table.write, self.layout.key, self.layout.into, changes)
-        except Declined as error:
-            if len(items) == 1:
-                self._not_written(items[0])
-                tally.problem(items[0], "failed", str(error))
-            else:  # find the rows that it is about
-                await self._write(items[: len(items) // 2], tally)
-                await self._write(items[len(items) // 2 :], tally)
-            return
-        except EdgewiseError:
-            for item in items:
-                self._not_written(item)
-            raise
-        for item, change in zip(items, changes, strict=True):
-            if item.handle not in stored:
-                self._ledger.note(item.key, None, item.run)
-                tally.move(item, "filled")
-            elif as_text(item.cell).strip() or stored[item.handle] != change.value:
-                self._ledger.note(item.key, stored[item.handle], item.run)
-
-    def _not_written(self, item: Item) -> None:
-        if not as_text(item.cell).strip():
-            self._ledger.note(item.key, None, item.run)
-
-    async def finish(self, tally: Tally) -> None:
-        await self._ledger.save()
 
 
 class FileTarget:
@@ -156,7 +61,7 @@ class FileTarget:
             return
         layout, columns = self.layout, self._sheet.columns
         names = [*columns, layout.title]
-        known = {plain(form) for name in [*names, *text_files.distinct(names), ""] for form in (name, defuse(name))}
+        known = {plain(form) for name in [*names, *json_lines.distinct(names), ""] for form in (name, defuse(name))}
         if extra := [name for name in old.columns if plain(name) not in known]:
             raise UsageError(
                 f"{self._out} has the column {extra[0]!r}, which replacing it would lose. "
@@ -208,7 +113,7 @@ class FileTarget:
 
     async def flush(self, items: list[Item], tally: Tally) -> None:
         if self._format == "xlsx":
-            from edgewise.batch.workbook import LONGEST_CELL
+            from edgewise.batch.files.workbook import LONGEST_CELL
 
             for item in items:
                 if len(as_text(json.decode(item.result or b"null"))) > LONGEST_CELL:
@@ -259,10 +164,10 @@ class FileTarget:
                 yield cells
 
         if self._format == "csv":
-            return text_files.write_csv(to, text_files.separator_for(self._out), sheet.columns + added, rows())
+            return csv_files.write_csv(to, csv_files.separator_for(self._out), sheet.columns + added, rows())
         if self._format == "jsonl":
-            return text_files.write_json_lines(to, sheet.columns + added, rows())
-        from edgewise.batch.workbook import write_workbook
+            return json_lines.write_json_lines(to, sheet.columns + added, rows())
+        from edgewise.batch.files.workbook import write_workbook
 
         return write_workbook(to, sheet.columns + added, rows())
 

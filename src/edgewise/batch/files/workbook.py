@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape, quoteattr
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from edgewise.batch.cells import NOT_XML, Row, as_text, plain
-from edgewise.batch.formats import KEEP, Fill, NoHeader, find_header, holds_data
+from edgewise.batch.files.formats import KEEP, Fill, NoHeader, find_header, holds_data
 from edgewise.types.errors import UsageError
 from edgewise.types.extras import needs
 

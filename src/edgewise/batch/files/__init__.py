@@ -1,0 +1,1 @@
+"""Rows in files: CSV, JSON Lines and workbooks."""
