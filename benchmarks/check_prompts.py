@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from functools import cache
 from pathlib import Path
 
-from edgewise.check.flowchart import flowchart, sentences
+from edgewise.check.findings.flowchart import flowchart, sentences
 
 
 def digest(sentence: str) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from edgewise.check import check
-from edgewise.check.flowchart import flowchart
+from edgewise.check.findings.flowchart import flowchart
 
 
 def test_a_loop_that_only_the_runs_limit_ends(project):

@@ -1,6 +1,10 @@
 """Who owns the edges of a program, and what can its worst run cost? The answers come from its source alone.
 
-`reader` turns source into trees of `steps`. `labels`, `bounds`, `findings` and `graph` each walk those trees.
+source/                            finds and parses the files
+reader/                            turns them into trees of `steps`, with `tables/` in place of installed packages
+labels, bill/, findings/, graph    each walk those trees
+explain, results, text             put the answers in the form that is reported
+report, flows                      the entry points, which share `analysis`
 """
 
 from edgewise.check.flows import FlowReport, check_flow

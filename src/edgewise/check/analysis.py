@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from edgewise.check import distance, explain
-from edgewise.check.bounds import Biller, Typical
+from edgewise.check import explain
+from edgewise.check.bill.bounds import Biller, Typical
+from edgewise.check.bill.pricing import Pricing
 from edgewise.check.graph import draw
-from edgewise.check.pricing import Pricing
 from edgewise.check.reader.program import Entry, Program
 from edgewise.check.results import Bill, Estimate, Function, Graph, Recorded, Total
-from edgewise.check.source import PROMPT_SUFFIXES, Site, discover
+from edgewise.check.source import distance
+from edgewise.check.source.files import PROMPT_SUFFIXES, Site
+from edgewise.check.source.finder import discover
 from edgewise.check.steps import Block, Unresolved
 
 READ_ALL = 15_000  # lines; past this, the functions of a file that is far from any model are only listed

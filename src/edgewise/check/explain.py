@@ -2,10 +2,10 @@
 
 import math
 
-from edgewise.check.cost import Cost, Term
+from edgewise.check.bill.cost import Cost, Term
 from edgewise.check.labels import Choice, Facts
 from edgewise.check.results import Item, Line, Total
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import UNKNOWN, Action, Unresolved
 
 QUESTIONS = {

@@ -1,14 +1,13 @@
 """The label, bill and graph of one flow, for code that holds the flow or its name."""
 
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from edgewise.check.analysis import Analysis, room_to_read
-from edgewise.check.bounds import Typical
-from edgewise.check.pricing import Pricing
+from edgewise.check.bill.bounds import Typical
+from edgewise.check.bill.pricing import Pricing, default_model
 from edgewise.check.results import Function, Graph
 from edgewise.check.steps import Scope
 from edgewise.journal.records import Entry
@@ -21,10 +20,6 @@ from edgewise.types.errors import UsageError
 class FlowReport(NamedTuple):
     function: Function
     graph: Graph
-
-
-def default_model() -> str | None:
-    return os.environ.get("EDGEWISE_MODEL", "").strip() or None
 
 
 def check_flow(

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from edgewise.check.labels import Labeller
 from edgewise.check.results import Edge, Graph, Node
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import (
     UNKNOWN,
     Action,

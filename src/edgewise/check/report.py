@@ -6,20 +6,19 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from edgewise.check import lock as locks
-from edgewise.check import prompt_findings
 from edgewise.check.analysis import Analysis, room_to_read
-from edgewise.check.bounds import Typical
-from edgewise.check.findings import Inspector
-from edgewise.check.flows import default_model
-from edgewise.check.pricing import Pricing
+from edgewise.check.bill.bounds import Typical
+from edgewise.check.bill.pricing import Pricing, default_model
+from edgewise.check.bill.recorded import recorded
+from edgewise.check.findings import lock as locks
+from edgewise.check.findings import prompts
+from edgewise.check.findings.codes import unreadable
+from edgewise.check.findings.inspector import Inspector
 from edgewise.check.reader.program import Entry
-from edgewise.check.recorded import recorded
 from edgewise.check.results import Finding, Function, Graph, Recorded
 from edgewise.check.shares import in_shares
-from edgewise.check.source import Unreadable, shown
+from edgewise.check.source.files import Unreadable, shown
 from edgewise.models.prices import Price
-from edgewise.types.errors import UsageError
 
 
 class Report(Struct):
@@ -75,11 +74,11 @@ def check(
         analysis = Analysis(paths)
         parts = in_shares(partial(_check_files, analysis, wanted), _Part, analysis.sizes(), processes)
     findings = [finding for part in parts for finding in part.findings]
-    findings += [finding for path in analysis.prompt_files for finding in prompt_findings.of_file(path)]
+    findings += [finding for path in analysis.prompt_files for finding in prompts.of_file(path)]
     locked = [function for part in parts for function in part.locked]
     if write_lock:
         unread = {finding.file for finding in findings if finding.code == "unreadable"}
-        _write(lock_path, known, new, [path for path in analysis.paths if shown(path) not in unread], locked)
+        locks.record(lock_path, known, new, [path for path in analysis.paths if shown(path) not in unread], locked)
     elif known:
         findings += locks.compare(lock_path, known, locked)
     return Report(
@@ -127,9 +126,9 @@ def _check_files(analysis: Analysis, wanted: _Wanted, paths: list[Path]) -> _Par
         except RecursionError:
             program.unreadable[entry.site.source.path] = Unreadable("it is nested too deeply")
     part.findings = inspector.findings
-    part.findings += [prompt_findings.unreadable(p, program.unreadable[p]) for p in paths if p in program.unreadable]
+    part.findings += [unreadable(p, program.unreadable[p]) for p in paths if p in program.unreadable]
     for site, prompt in program.prompts.items():
-        part.findings += prompt_findings.of_agent(site, prompt)
+        part.findings += prompts.of_agent(site, prompt)
     return part
 
 
@@ -142,14 +141,3 @@ def _typical(reading: int | None, writing: int | None, seen: Recorded | None) ->
         mean = seen.output_tokens.mean / seen.calls.mean
         return Typical(seen.input_tokens.mean / seen.calls.mean, writing or mean, grows=False)
     return None if reading is None else Typical(reading, writing)
-
-
-def _write(path: Path, old: locks.Lock | None, new: locks.Lock, files: list[Path], functions: list[Function]) -> None:
-    others = locks.updated(path, old or new, files, [])
-    if old and others and (old.model, old.price) != (new.model, new.price):
-        file = next(iter(others)).rpartition(":")[0]
-        raise UsageError(
-            f"{shown(path)} also covers {file}, at another model or price. Check all of its files at once."
-        )
-    new.flows = locks.updated(path, old or new, files, functions)
-    locks.write(path, new)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 
 # The model calls that a value came from. Each is the tick of the reader's clock at which it was read, so
 # "made inside this loop" is a comparison.

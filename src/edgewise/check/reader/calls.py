@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from edgewise.check import names, sdks
-from edgewise.check.reader import definitions, expressions, graphs, guesses, hints, library, native, objects, statements
+from edgewise.check.reader import containers, definitions, expressions, guesses, hints, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
+from edgewise.check.reader.libraries import library, native, pocketflow
 from edgewise.check.reader.values import (
     ANY,
     NONE,
@@ -30,8 +30,9 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import UNKNOWN, Action, Call, Exit, Loop, Unresolved, observed
+from edgewise.check.tables import names, sdks
 
 if TYPE_CHECKING:
     from edgewise.check.reader.program import Summary
@@ -53,7 +54,7 @@ def read(f: Frame, node: ast.Call) -> Value:
     owner = expressions.read(f, node.func.value)
     args = _arguments(f, node)
     if not owner.refs and (node.func.attr in names.ADDS_MANY or names.ADDS_ONE.match(node.func.attr)):
-        objects.touch(f, node.func.value, owner, args.values)
+        containers.touch(f, node.func.value, owner, args.values)
     return method(f, owner, node.func.attr, args)
 
 
@@ -68,9 +69,9 @@ def _arguments(f: Frame, node: ast.Call) -> Args:
                 and len(value.objects) == 1
                 and value.objects[0].elements is not None
             ):
-                args.positional += objects.members(f, value)
+                args.positional += containers.members(f, value)
             else:
-                args.spread, args.starred = join(args.spread or NOTHING, objects.element(f, value)), value
+                args.spread, args.starred = join(args.spread or NOTHING, containers.element(f, value)), value
         elif args.spread is None:
             args.positional.append(expressions.read(f, part))
         else:
@@ -80,7 +81,7 @@ def _arguments(f: Frame, node: ast.Call) -> Args:
         if keyword.arg:
             args.named[keyword.arg] = value
             continue
-        objects.copy_into(f, made := f.new("dict"), value)
+        containers.copy_into(made := f.new("dict"), value)
         args.named |= {name: field for name, field in made.fields.items() if name.isidentifier()}
         if made.items is not NOTHING or any(obj.changed for obj in value.objects):
             args.spread = join(args.spread or ANY, made.items)
@@ -109,7 +110,7 @@ def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
         if owner.refs and not _is_data(owner.refs[0], name, plain):
             return _method(f, owner.refs[0], owner, name, args)
         if owner.refs or plain:
-            return objects.data_method(f, owner, name, args)
+            return containers.data_method(f, owner, name, args)
     options = []
     data: list[Ref] = []
     for ref in owner.refs:
@@ -120,7 +121,7 @@ def method(f: Frame, owner: Value, name: str, args: Args) -> Value:
     if data or (plain and not owner.refs):
         value = owner.copy()
         value.refs = tuple(data)
-        options.append((name, partial(objects.data_method, f, value, name, args)))
+        options.append((name, partial(containers.data_method, f, value, name, args)))
     elif not options:
         stand_in = f.new("opaque", written(args).rpartition(".")[0])
         options.append((name, partial(_method, f, stand_in, owner, name, args)))
@@ -168,7 +169,7 @@ def _method(f: Frame, ref: Ref, owner: Value, name: str, args: Args) -> Value:
         return native.method(f, ref, name, args)
     if isinstance(ref, (Function, Partial)):  # made into a tool or a task by some library's decorator
         return _call(f, ref, args)
-    if isinstance(ref, Obj) and ref.cls and (result := graphs.flow_method(f, ref, name, args)):
+    if isinstance(ref, Obj) and ref.cls and (result := pocketflow.flow_method(f, ref, name, args)):
         return result
     if isinstance(ref, Obj) and not ref.cls and objects.is_unknown(ref.fields.get(name, ANY)):
         if ref.kind == "opaque" and (candidates := guesses.by_name(f, ref, name)):
@@ -272,24 +273,7 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
             body = f.restore(outer)
         step = Call(site, callee.name, body, counts)
     elif summary:
-        for value in args.values:
-            objects.forget(value)
-            if summary.stored:
-                objects.handed_over(value, summary.stored)
-        reading.stored |= summary.stored
-        given = f.derived(args.values)
-        reading.skimmed |= not reading.close
-        if name == "__init__" and callee.owner:
-            for obj in args.positional[0].objects if args.positional else ():
-                obj.fields = hints.any_of(f, callee.owner).fields | obj.fields
-        step = Call(site, callee.name, summary.steps, counts, reads=given.taint)
-        step.tick = f.model_call(_origin(f, summary) if args.generic else site) if summary.asks else f.program.tick()
-        if summary.asks:
-            result = summary.result.tainted(frozenset({step.tick}), summary.result.grade or Grade.DATA)
-        else:
-            result = summary.result.tainted(
-                observed(given.taint) if f.program.labeller.facts(step.body).effects else given.taint
-            )
+        step, result = _summarised(f, callee, summary, args, counts)
     else:
         if reading.close or closure:
             f.emit(Unresolved(site, callee.name))
@@ -300,6 +284,27 @@ def function(f: Frame, callee: Function, args: Args, counts: bool = True) -> Val
     if counts and not (asks or args.shares_state) and f.output_in(args.values)[1] == Grade.REQUEST:
         f.emit(Action(site, callee.name, runs=f.output_in(args.values)[0], hidden=True))
     return result
+
+
+def _summarised(f: Frame, callee: Function, summary: Summary, args: Args, counts: bool) -> tuple[Call, Value]:
+    """The step and the result of a call for which the callee's summary stands in."""
+    reading, site = f.reading, f.site(args.node)
+    for value in args.values:
+        containers.forget(value)
+        if summary.stored:
+            objects.handed_over(value, summary.stored)
+    reading.stored |= summary.stored
+    reading.skimmed |= not reading.close
+    given = f.derived(args.values).taint
+    if callee.name.endswith(".__init__") and callee.owner:
+        for obj in args.positional[0].objects if args.positional else ():
+            obj.fields = hints.any_of(f, callee.owner).fields | obj.fields
+    step = Call(site, callee.name, summary.steps, counts, reads=given)
+    if summary.asks:
+        step.tick = f.model_call(_origin(f, summary) if args.generic else site)
+        return step, summary.result.tainted(frozenset({step.tick}), summary.result.grade or Grade.DATA)
+    step.tick = f.program.tick()
+    return step, summary.result.tainted(observed(given) if f.program.labeller.facts(step.body).effects else given)
 
 
 def _origin(f: Frame, summary: Summary) -> Site:
@@ -379,7 +384,7 @@ def _body(f: Frame, callee: Function, args: Args, helpers: int, blur: bool = Fal
     if blur:
         for name, value in frame.names.items():
             frame.names[name] = value.blurred()
-            objects.forget(value)
+            containers.forget(value)
     if isinstance(callee.node, ast.Lambda):
         frame.result, frame.live = expressions.read(frame, callee.node.body), False
     else:
@@ -411,9 +416,9 @@ def _bind(frame: Frame, callee: Function, args: Args) -> None:
                 value = join(declared, Value())
         frame.bind(parameter.arg, value)
     if spec.vararg:
-        rest = objects.pair(frame, *args.positional[len(positional) :])
+        rest = containers.pair(frame, *args.positional[len(positional) :])
         if args.spread:
-            rest = frame.collection(join(objects.element(frame, rest), args.spread), UNKNOWN)
+            rest = frame.collection(join(containers.element(frame, rest), args.spread), UNKNOWN)
         frame.names[spec.vararg.arg] = rest
     if spec.kwarg:
         made = frame.new("dict")

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from edgewise.check import names, sdks
-from edgewise.check.reader import calls, expressions, native, objects, statements
+from edgewise.check.reader import calls, expressions, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
+from edgewise.check.reader.libraries import native
 from edgewise.check.reader.values import Args, Class, Function, Obj, Value, refer
 from edgewise.check.steps import UNKNOWN
+from edgewise.check.tables import names, sdks
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edgewise.check import sdks
-from edgewise.check.reader import calls, graphs, hints, loops, objects, pipes, settings, statements
+from edgewise.check.reader import calls, containers, hints, loops, objects, statements
 from edgewise.check.reader.frame import Frame
+from edgewise.check.reader.libraries import pipes, pocketflow, settings
 from edgewise.check.reader.values import (
     ANY,
     NONE,
@@ -32,8 +32,9 @@ from edgewise.check.reader.values import (
     refer,
     union,
 )
-from edgewise.check.source import PROMPT_SUFFIXES
+from edgewise.check.source.files import PROMPT_SUFFIXES
 from edgewise.check.steps import CLEAN, UNKNOWN, observed
+from edgewise.check.tables import sdks
 
 BUILTINS = frozenset(dir(builtins))
 _NUMERIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
@@ -154,11 +155,11 @@ def _subscript(f: Frame, node: ast.Subscript) -> Value:
     if isinstance(node.slice, ast.Slice):
         lower, upper, _ = (read(f, p) if p else NONE for p in (node.slice.lower, node.slice.upper, node.slice.step))
         stated = isinstance(node.slice.upper, (ast.Name, ast.Attribute)) and not f.own(upper.taint)
-        return objects.at_most(f, owner, _slice_length(f, node.slice, lower, upper), stated)
-    return objects.item(f, owner, read(f, node.slice))
+        return containers.at_most(f, owner, _slice_length(node.slice, lower, upper), stated)
+    return containers.item(f, owner, read(f, node.slice))
 
 
-def _slice_length(f: Frame, node: ast.Slice, lower: Value, upper: Value) -> float:
+def _slice_length(node: ast.Slice, lower: Value, upper: Value) -> float:
     if node.step:
         return UNKNOWN
     if isinstance(upper.const, int) and upper.const >= 0:
@@ -174,7 +175,7 @@ def _sequence(f: Frame, node: ast.List | ast.Tuple | ast.Set) -> Value:
     for part in node.elts:
         if isinstance(part, ast.Starred):
             inner = read(f, part.value)
-            value, obj.elements = objects.element(f, inner), None
+            value, obj.elements = containers.element(f, inner), None
             obj.length += length(inner)
             obj.length_taint = union(obj.length_taint, length_taint(inner))
         else:
@@ -192,7 +193,7 @@ def _dict(f: Frame, node: ast.Dict) -> Value:
     for key_node, value_node in zip(node.keys, node.values, strict=True):
         key, value = read(f, key_node).string if key_node else None, read(f, value_node)
         if key_node is None:
-            objects.copy_into(f, obj, value)
+            containers.copy_into(obj, value)
         elif key is None:
             obj.items, obj.elements = join(obj.items, value), None
         else:
@@ -205,7 +206,7 @@ def _dict(f: Frame, node: ast.Dict) -> Value:
 def _binary(f: Frame, node: ast.BinOp) -> Value:
     left, right = read(f, node.left), read(f, node.right)
     if left.refs or right.refs:
-        special = graphs.operator(f, node, left, right) or pipes.pipe(f, node, left, right)
+        special = pocketflow.operator(f, node, left, right) or pipes.pipe(f, node, left, right)
         if special:
             return special
         if isinstance(node.op, ast.BitAnd) and (limits := settings.both(f, Args(node, [left, right]))):
@@ -213,7 +214,7 @@ def _binary(f: Frame, node: ast.BinOp) -> Value:
         if isinstance(node.op, ast.BitOr) and (hints.is_type(left) or hints.is_type(right)):
             return refer(Alias(node, f))
         if any(obj.kind in ("list", "dict") for obj in (*left.objects, *right.objects)):
-            return objects.combined(f, node.op, left, right)
+            return containers.combined(f, node.op, left, right)
     return arithmetic(f, node, node.op, left, right)
 
 
@@ -252,7 +253,7 @@ def _compare(f: Frame, node: ast.Compare) -> Value:
         return ANY
     envelope = sides[1].grade == Grade.REPLY and sides[1].refs
     if isinstance(op, (ast.In, ast.NotIn)) and sides[0].string and (envelope or not f.own(sides[1].taint)):
-        return truth(objects.item(f, sides[1], sides[0])) if sides[1].refs else ANY
+        return truth(containers.item(f, sides[1], sides[0])) if sides[1].refs else ANY
     if isinstance(op, (ast.In, ast.NotIn)) and sides[1].objects and all(obj.kind == "dict" for obj in sides[1].objects):
         sides[1] = Value().tainted(length_taint(sides[1]))  # its keys, and not its values
     value = f.derived(sides).copy()
@@ -315,7 +316,7 @@ def _walrus(f: Frame, node: ast.NamedExpr) -> Value:
 def _yield(f: Frame, node: ast.Yield | ast.YieldFrom) -> Value:
     value = read(f, node.value) if node.value else NOTHING
     f.yielded = f.yielded or f.new("list")
-    f.yielded.items = join(f.yielded.items, objects.element(f, value) if isinstance(node, ast.YieldFrom) else value)
+    f.yielded.items = join(f.yielded.items, containers.element(f, value) if isinstance(node, ast.YieldFrom) else value)
     return ANY
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, field
 
 from edgewise.check.reader.values import ANY, NOTHING, Args, Class, Function, Grade, Obj, Ref, Value, deep, join, refer
-from edgewise.check.source import Site, Source
+from edgewise.check.source.files import Site, Source
 from edgewise.check.steps import CLEAN, Block, Step, Taint
 
 if TYPE_CHECKING:

@@ -6,15 +6,7 @@ from functools import partial
 
 from edgewise.check.reader import calls, definitions, hints, objects
 from edgewise.check.reader.frame import Frame
-from edgewise.check.reader.values import (
-    ANY,
-    Args,
-    Class,
-    Function,
-    Obj,
-    Value,
-    refer,
-)
+from edgewise.check.reader.values import ANY, Args, Class, Function, Obj, Value, refer
 from edgewise.check.steps import Action, Unresolved
 
 MAX_IMPLEMENTATIONS = 6

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from edgewise.check.patterns import words
-from edgewise.check.reader import calls, definitions, expressions, objects
+from edgewise.check.reader import calls, containers, definitions, expressions
 from edgewise.check.reader.frame import Frame, dotted
 from edgewise.check.reader.values import (
     ANY,
@@ -23,6 +22,7 @@ from edgewise.check.reader.values import (
     refer,
 )
 from edgewise.check.steps import UNKNOWN
+from edgewise.check.tables.patterns import words
 
 SEQUENCES = words("list List set Set frozenset Sequence Iterable Iterator AsyncIterator Collection tuple Tuple")
 MAPPINGS = words("dict Dict Mapping MutableMapping")
@@ -169,7 +169,7 @@ def _constrained(f: Frame, value: Value, note: ast.Call) -> Value:
     if note.args and (key := {"MaxLen": "max_length", "Le": "le"}.get(dotted(note.func).rpartition(".")[2])):
         limits[key] = note.args[0]
     if limit := limits.get("max_length") or limits.get("max_items"):
-        return objects.at_most(f, value, expressions.quietly(f, limit).most, stated=value is ANY)
+        return containers.at_most(f, value, expressions.quietly(f, limit).most, stated=value is ANY)
     if limit := limits.get("le") or limits.get("lt"):
         return Value(most=expressions.quietly(f, limit).most, size=24)
     return value

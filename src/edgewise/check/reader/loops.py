@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from edgewise.check.reader import expressions, objects, statements
+from edgewise.check.reader import containers, expressions, objects, statements
 from edgewise.check.reader.frame import Frame, dotted, merge
 from edgewise.check.reader.values import NOTHING, Grade, Value, join, length, length_taint, union
 from edgewise.check.steps import CLEAN, UNKNOWN, Loop
@@ -57,9 +57,9 @@ def each(f: Frame, node: ast.stmt | ast.expr, items: Value, read: Callable[[Valu
     loop = Loop(f.site(node), [], "while" if endless else "range" if path == "range" else "rows")
 
     def one_pass() -> None:
-        item = objects.element(f, items)
+        item = containers.element(f, items)
         loop.taint, loop.most = f.own(length_taint(items)), length(items)
-        loop.least = objects.least_length(items)
+        loop.least = containers.least_length(items)
         loop.picks = item.grade == Grade.REQUEST and bool(loop.taint)
         # A collection ends, unless the model adds to it from inside the loop.
         loop.stated = any(obj.stated for obj in items.objects)
@@ -161,7 +161,7 @@ def narrow(f: Frame, test: ast.expr) -> None:
             case ast.Compare(ast.Call(ast.Name("len"), [ast.Name(name)]), [ast.Gt() | ast.GtE() as op], [limit]):
                 most = expressions.quietly(f, limit).most - isinstance(op, ast.GtE)
                 if name in f.names and most < UNKNOWN:
-                    f.names[name] = objects.at_most(f, f.names[name], most)
+                    f.names[name] = containers.at_most(f, f.names[name], most)
 
 
 def _stored(target: ast.expr) -> Iterator[str]:

@@ -11,13 +11,15 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from edgewise.check import sdks
 from edgewise.check.labels import Labeller
-from edgewise.check.reader import calls, graphs, hints, native, prompts, statements
+from edgewise.check.reader import calls, hints, prompts, statements
 from edgewise.check.reader.frame import Frame, Reading
+from edgewise.check.reader.libraries import graphs, native
 from edgewise.check.reader.values import ANY, Args, Class, Function, Native, Obj, Ref, Value, refer
-from edgewise.check.source import Finder, Site, Source, Unreadable
+from edgewise.check.source.files import Site, Source, Unreadable
+from edgewise.check.source.finder import Finder
 from edgewise.check.steps import Block
+from edgewise.check.tables import sdks
 
 MAX_NESTING = 12  # summaries begun inside one another; deeper ones are put off, to keep Python's stack short
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from edgewise.check.reader import calls
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import ANY, Obj, Text, Value, join_texts
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 
 
 class Prompt(Struct, eq=False):

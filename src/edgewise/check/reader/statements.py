@@ -12,11 +12,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edgewise.check import names
-from edgewise.check.reader import definitions, expressions, hints, loops, objects
+from edgewise.check.reader import containers, definitions, expressions, hints, loops, objects
 from edgewise.check.reader.frame import Frame, Names, dotted, merge
 from edgewise.check.reader.values import ANY, NONE, NOTHING, Native, Obj, Ref, Value, join, refer, union
 from edgewise.check.steps import Branch, Exit, ExitKind, Try, observed
+from edgewise.check.tables import names
 
 _SHAPE = re.compile(r"isinstance|match|json|parsed|response|result|content|text")
 _FAULT = re.compile(r"Error|Exception|Exceeded|Fail|Invalid|Timeout")
@@ -90,14 +90,14 @@ def branch(
 def assign(f: Frame, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
         if f.function is None and _is_collection(value) and target.id in f.source.changed:
-            objects.forget(value)  # some function may change it before, or between, the runs that read it
+            containers.forget(value)  # some function may change it before, or between, the runs that read it
         for ref in value.refs:
             if isinstance(ref, Native) and ref.name == "agent":
                 ref.name = target.id
         f.bind(target.id, value)
     elif isinstance(target, (ast.Tuple, ast.List)):
         starred = any(isinstance(part, ast.Starred) for part in target.elts)
-        for part, item in zip(target.elts, objects.unpack(f, value, len(target.elts), starred), strict=True):
+        for part, item in zip(target.elts, containers.unpack(f, value, len(target.elts), starred), strict=True):
             assign(f, part, item)
     elif isinstance(target, ast.Starred):
         assign(f, target.value, value.blurred())
@@ -105,12 +105,12 @@ def assign(f: Frame, target: ast.expr, value: Value) -> None:
         if f.source.attributes_set[target.attr] > 1:
             value = value.blurred()
         if _is_collection(value) and target.attr in f.source.changed:
-            objects.forget(value)
+            containers.forget(value)
         objects.store(f, expressions.read(f, target.value), target.attr, value)
     elif isinstance(target, ast.Subscript):
         owner, key = expressions.read(f, target.value), expressions.read(f, target.slice)
-        objects.store_item(f, owner, key, value)
-        objects.touch(f, target.value, owner, [value])
+        containers.store_item(f, owner, key, value)
+        containers.touch(f, target.value, owner, [value])
 
 
 def _is_collection(value: Value) -> bool:
@@ -134,7 +134,7 @@ def _annotated(f: Frame, node: ast.AnnAssign) -> None:
 def _augmented(f: Frame, node: ast.AugAssign) -> None:
     old, change = expressions.read(f, node.target), expressions.read(f, node.value)
     if any(obj.kind in ("list", "dict") for obj in (*old.objects, *change.objects)) and old.objects:
-        objects.extend(f, old, change)
+        containers.extend(f, old, change)
         assign(f, node.target, old.blurred() if old.open else old)
     else:
         assign(f, node.target, expressions.arithmetic(f, node, node.op, old, change))

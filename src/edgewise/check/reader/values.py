@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import CLEAN, UNKNOWN, Taint
 
 if TYPE_CHECKING:

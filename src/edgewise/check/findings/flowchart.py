@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from edgewise.check.patterns import Pattern
+from edgewise.check.tables.patterns import Pattern
 
 MAX_SENTENCE = 600  # characters; a longer run of text is data
 _TOOL = "\x00"  # stands for a tool's name while a sentence is matched

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import product
 
-from edgewise.check.reader import calls, objects
+from edgewise.check.reader import calls, containers
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import ANY, NONE, Args, Native, Obj, Value
 from edgewise.check.steps import UNKNOWN, ModelName
@@ -74,7 +74,7 @@ def _model(f: Frame, args: Args | None) -> ModelName:
     if args is None:
         return _UNKNOWN_MODEL
     name, spares = (args.get("name", 0) or ANY).string, args.get("fallback") or NONE
-    listed = objects.members(f, spares) if any(obj.kind == "list" for obj in spares.objects) else [spares]
+    listed = containers.members(f, spares) if any(obj.kind == "list" for obj in spares.objects) else [spares]
     fallbacks = tuple(model for spare in listed for model in _models(f, spare) if model)
     price = args.get("price") or NONE
     if price.const is not None:
@@ -98,7 +98,7 @@ def _price(value: Value) -> tuple[float, float]:
 def ruled_tools(f: Frame, rules: Value | None) -> frozenset[str]:
     """The tools whose calls some rule stands before."""
     named: list[Value | None] = []
-    for rule in objects.members(f, rules or NONE):
+    for rule in containers.members(f, rules or NONE):
         made = [obj for obj in rule.objects if obj.args and obj.path.startswith("edgewise.")]
         if not made:
             return frozenset({ANY_TOOL})

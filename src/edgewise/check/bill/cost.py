@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import UNKNOWN
 
 MAX_TERMS = 24

@@ -8,10 +8,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from edgewise.check.findings import finding
+from edgewise.check.findings.codes import finding
 from edgewise.check.labels import LABELS, Label
 from edgewise.check.results import Finding, Function
-from edgewise.check.source import shown, upward
+from edgewise.check.source.files import shown
+from edgewise.check.source.finder import upward
 from edgewise.types.errors import UsageError
 
 NAME = "edges.lock"
@@ -62,7 +63,7 @@ def read(path: Path) -> Lock:
         ) from None
 
 
-def write(path: Path, lock: Lock) -> None:
+def _write(path: Path, lock: Lock) -> None:
     parts = [HEADER + _table({"model": lock.model, "price": lock.price})]
     for key, locked in sorted(lock.flows.items()):
         parts.append(f"[flows.{json.dumps(key, ensure_ascii=False)}]\n{_table(msgspec.structs.asdict(locked))}")
@@ -76,33 +77,43 @@ def _table(values: dict[str, object]) -> str:
     return "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items() if value is not None)
 
 
-def relative(lock: Path, file: str | Path) -> str:
+def _relative(lock: Path, file: str | Path) -> str:
     return os.path.relpath(file, lock.parent).replace(os.sep, "/")
+
+
+def _key(lock: Path, function: Function) -> str:
+    return f"{_relative(lock, function.file)}:{function.name}"
 
 
 def is_locked(function: Function) -> bool:
     return function.label != "code" or function.kind == "flow"
 
 
-def locked(function: Function) -> Locked:
+def _locked(function: Function) -> Locked:
     most = function.bill.most
     return Locked(function.label, function.bounded, most.calls, most.input_tokens, most.output_tokens, most.usd)
 
 
-def updated(path: Path, old: Lock, files: Iterable[Path], functions: Iterable[Function]) -> dict[str, Locked]:
-    """What the lock holds once `files` have been checked. Other files keep their entries for as long as they exist."""
-    checked = {relative(path, file) for file in files}
+def record(path: Path, old: Lock | None, new: Lock, files: list[Path], functions: list[Function]) -> None:
+    """Write the entries of `files`, at the model and price of `new`. Other files keep theirs while they exist."""
+    checked = {_relative(path, file) for file in files}
     kept = {
         key: entry
-        for key, entry in old.flows.items()
+        for key, entry in (old.flows if old else {}).items()
         if (file := key.rpartition(":")[0]) not in checked and (path.parent / file).exists()
     }
-    return kept | {f"{relative(path, each.file)}:{each.name}": locked(each) for each in functions if is_locked(each)}
+    if old and kept and (old.model, old.price) != (new.model, new.price):
+        file = next(iter(kept)).rpartition(":")[0]
+        raise UsageError(
+            f"{shown(path)} also covers {file}, at another model or price. Check all of its files at once."
+        )
+    flows = kept | {_key(path, each): _locked(each) for each in functions if is_locked(each)}
+    _write(path, Lock(new.model, new.price, flows))
 
 
 def compare(path: Path, lock: Lock, functions: Iterable[Function]) -> Iterator[Finding]:
     for function in filter(is_locked, functions):
-        old, new = lock.flows.get(f"{relative(path, function.file)}:{function.name}"), locked(function)
+        old, new = lock.flows.get(_key(path, function)), _locked(function)
         cause = function.reasons[-1] if function.reasons else function
         name = function.name
         if old is None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from edgewise.check.reader import foreign, objects
+from edgewise.check.reader import containers
 from edgewise.check.reader.frame import Frame
+from edgewise.check.reader.libraries import foreign
 from edgewise.check.reader.values import ANY, NONE, Args, Native, Obj, constant, refer
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import Call, Policy
 
 
@@ -46,5 +47,5 @@ def unlisted(tools: Obj, site: Site, guarded: bool) -> Call:
 def _names(f: Frame, args: Args, key: str) -> list[str] | None:
     """None if they are computed."""
     value = args.get(key) or (ANY if args.spread else NONE)
-    found = [each.string for each in ([value] if value.string else objects.members(f, value))]
+    found = [each.string for each in ([value] if value.string else containers.members(f, value))]
     return None if None in found else [name for name in found if name]

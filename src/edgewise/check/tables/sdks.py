@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from edgewise.check.patterns import Pattern, words
+from edgewise.check.tables.patterns import Pattern, words
 
 AGENTS_SDK = "agents"
 # Package -> the provider whose prices apply to its model names ("" where the name says, or nothing does).

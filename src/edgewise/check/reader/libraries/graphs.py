@@ -1,17 +1,16 @@
-"""Read graphs that the source declares, in LangGraph or PocketFlow, by running their nodes over one shared state."""
+"""Read LangGraph's graphs, by running their nodes over one shared state, and run a graph that is only defined."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from functools import partial
 
 from msgspec import Struct
 
-from edgewise.check import sdks
-from edgewise.check.reader import calls, definitions, foreign, hints, library, objects
+from edgewise.check.reader import calls, containers, hints, objects
 from edgewise.check.reader.frame import Frame
-from edgewise.check.reader.network import END, START, Visit, walk_network
+from edgewise.check.reader.libraries import foreign, frameworks, library, pocketflow
+from edgewise.check.reader.libraries.network import END, START, Visit, walk_network
 from edgewise.check.reader.values import (
     ANY,
     NOTHING,
@@ -23,12 +22,12 @@ from edgewise.check.reader.values import (
     Ref,
     Value,
     join,
-    join_all,
     length_taint,
     refer,
 )
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import Action, Call, Unresolved
+from edgewise.check.tables import sdks
 
 
 class Route(Struct, eq=False):
@@ -60,7 +59,7 @@ def _builder(obj: Obj | None) -> StateGraph | None:
 def call(f: Frame, callee: Obj, args: Args) -> Value | None:
     """The result, if this call builds or runs a LangGraph graph."""
     if callee.path.startswith("pocketflow.") and callee.parent and callee.parent.args:
-        return flow_method(f, callee.parent, callee.path.rpartition(".")[2], args)
+        return pocketflow.flow_method(f, callee.parent, callee.path.rpartition(".")[2], args)
     if not callee.path.startswith("langgraph"):
         return None
     name = callee.path.rpartition(".")[2]
@@ -92,7 +91,7 @@ def _names(f: Frame, value: Value | None, graph: StateGraph) -> list[str]:
     found = [const for const in value.consts if isinstance(const, str) and const]
     for ref in value.refs:
         if isinstance(ref, Obj) and ref.kind in ("list", "dict"):
-            found += [name for member in objects.members(f, refer(ref)) for name in _names(f, member, graph)]
+            found += [name for member in containers.members(f, refer(ref)) for name in _names(f, member, graph)]
         elif isinstance(ref, Obj) and ref.path.endswith((".END", ".START")):
             found.append(END if ref.path.endswith(".END") else START)
         elif isinstance(ref, Obj) and ref.args and ref.path.endswith(".Send"):
@@ -109,9 +108,9 @@ def _build(f: Frame, graph: StateGraph, method: str, args: Args) -> None:
         _add_node(f, graph, args, first, second or args.get("action") or first)
     elif method == "add_sequence" and first:
         previous = None
-        for member in objects.members(f, first):
+        for member in containers.members(f, first):
             named = any(obj.kind == "list" for obj in member.objects)
-            name = _add_node(f, graph, args, *(objects.unpack(f, member, 2, False) if named else (member, member)))
+            name = _add_node(f, graph, args, *(containers.unpack(f, member, 2, False) if named else (member, member)))
             if previous:
                 graph.edges.setdefault(previous, []).append(name)
             previous = name
@@ -143,7 +142,7 @@ def _add_node(f: Frame, graph: StateGraph, args: Args, name: Value, action: Valu
 def _tool_node(f: Frame, callee: Obj, args: Args) -> Value:
     maker = next((each.args for each in foreign.ancestry(callee) if each.args), args)
     given = f.derived(args.values, Grade.REQUEST)
-    foreign.use_tools(f, args, objects.members(f, maker.get("tools", 0) or ANY), given)
+    frameworks.use_tools(f, args, containers.members(f, maker.get("tools", 0) or ANY), given)
     made = f.new("dict")
     made.fields["messages"] = f.collection(given, 1)
     return refer(made)
@@ -202,7 +201,9 @@ def _apply(f: Frame, action: Value, state: Value, args: Args) -> Value:
 def _choose(
     f: Frame, graph: StateGraph, visit: Visit, state: Value, choice: Value, targets: Value | None, chooser: Value
 ) -> None:
-    sends = [obj for each in (choice, objects.element(f, choice)) for obj in each.objects if obj.path.endswith(".Send")]
+    sends = [
+        obj for each in (choice, containers.element(f, choice)) for obj in each.objects if obj.path.endswith(".Send")
+    ]
     for send in sends:
         _update(f, state.objects[0], (send.args and send.args.get("arg", 1)) or NOTHING)
         visit.fanned += _names(f, refer(send), graph)
@@ -236,7 +237,7 @@ def _update(f: Frame, state: Obj, result: Value) -> None:
             if name == "messages":
                 if "messages" not in state.fields or not state.fields[name].objects:
                     state.fields[name] = hints.unknown(f, "messages")
-                added = join(objects.element(f, value), Value(taint=value.taint, grade=value.grade))
+                added = join(containers.element(f, value), Value(taint=value.taint, grade=value.grade))
                 for transcript in state.fields[name].objects:
                     transcript.items = join(transcript.items, added)
             else:
@@ -259,98 +260,10 @@ def run_unused(f: Frame, values: list[Value]) -> None:
         graph = _builder(obj)
         if (graph or obj) in f.reading.graphs_run or (graph and not graph.nodes):
             continue
-        if graph or foreign.is_built_agent(obj):
+        if graph or frameworks.is_built_agent(obj):
             calls.method(f, refer(obj), "invoke", Args(obj.args.node))
-        elif obj.cls and _pocket_kind(obj).endswith("Flow"):
-            flow_method(f, obj, "run", Args(obj.args.node))
+        elif obj.cls and pocketflow.kind_of(obj).endswith("Flow"):
+            pocketflow.flow_method(f, obj, "run", Args(obj.args.node))
         elif obj.path.startswith("pocketflow.") and obj.path.endswith("Flow"):
-            _run_pocket(f, obj, Args(obj.args.node))
+            pocketflow.run(f, obj, Args(obj.args.node))
     f.live = live
-
-
-def _pocket_kind(obj: Obj) -> str:
-    """The PocketFlow class that an object is, or derives from."""
-    paths = [base.path for base in definitions.library_bases(obj.cls)] if obj.cls else [obj.path] if obj.args else []
-    return next((path for path in paths if path.startswith("pocketflow.")), "")
-
-
-def operator(f: Frame, node: ast.BinOp, left: Value, right: Value) -> Value | None:
-    """PocketFlow's `a >> b` and `a - "action" >> b`."""
-    if not isinstance(node.op, (ast.Sub, ast.RShift)):
-        return None
-    if isinstance(node.op, ast.Sub) and any(map(_pocket_kind, left.objects)):
-        return refer(Obj("library", f.program.tick(), "<transition>", args=Args(node, [left, right])))
-    for obj in left.objects:
-        f.reading.close |= bool(_pocket_kind(obj))
-        transition = obj.args.positional if obj.args and obj.path == "<transition>" else None
-        for start in transition[0].objects if transition else [obj] if _pocket_kind(obj) else []:
-            start.fields[f"<next {transition[1].string if transition else 'default'}>"] = right
-            return right
-    return None
-
-
-def flow_method(f: Frame, obj: Obj, name: str, args: Args) -> Value | None:
-    """The result, if this runs a PocketFlow node or flow."""
-    if name not in ("run", "run_async") or not _pocket_kind(obj):
-        return None
-    return _run_pocket(f, obj, args)
-
-
-def _run_pocket(f: Frame, obj: Obj, args: Args) -> Value:
-    shared = args.get("shared", 0) or hints.unknown(f, "shared")
-    kind = _pocket_kind(obj)
-    suffix = "_async" if "Async" in kind else ""
-
-    def hook(name: str, *given: Value) -> Value:
-        if obj.cls and definitions.member(definitions.lineage(obj.cls), name + suffix):
-            return calls.method(f, refer(obj), name + suffix, args.having(*given))
-        return Value(consts=(None,), open=False)
-
-    prepared = hook("prep", shared)
-    work: Callable[[Value], Value] = partial(hook, "exec")
-    if kind.endswith("Flow"):
-        work = lambda _: _pocket_flow(f, obj, args, shared)  # noqa: E731
-    done = library.each_result(f, args, prepared, work) if "Batch" in kind else work(prepared)
-    if obj.args and "max_retries" in obj.args.named:
-        f.emit(Unresolved(f.site(args.node), f"the retries of {obj.path}"))
-    action = hook("post", shared, prepared, done)
-    return done if kind.endswith("Flow") and action.const is None else action
-
-
-def _pocket_flow(f: Frame, flow: Obj, args: Args, shared: Value) -> Value:
-    f.reading.graphs_run.add(flow)
-    start = flow.fields.get("start") or (flow.args.get("start", 0) if flow.args else None)
-    if flow in f.reading.running or not start or not any(map(_pocket_kind, start.objects)):
-        f.emit(Unresolved(f.site(args.node), "a flow with an unknown start"))
-        return ANY
-    nodes: dict[str, Obj] = {}
-    actions: list[Value] = []
-
-    def name_of(node: Obj) -> str:
-        name = node.path.rpartition(".")[2]
-        while nodes.setdefault(name, node) is not node:
-            name += "'"
-        return name
-
-    def visit(name: str) -> Visit:
-        if name == START:
-            return Visit(f.site(args.node), fixed=[name_of(node) for node in start.objects])
-        node = nodes[name]
-        actions.append(action := _run_pocket(f, node, args.having(shared)))
-        edges = {key: value for key, value in node.fields.items() if key.startswith("<next ")}
-        targets = [name_of(target) for value in edges.values() for target in value.objects]
-        here = Visit(Site(node.cls.frame.source, node.cls.node.lineno) if node.cls else f.site(args.node))
-        possible = {f"<next {const or 'default'}>" for const in action.consts}
-        leaves = bool(possible - edges.keys()) or (action.open and len(edges) < 2)
-        if len(targets) > 1 or (targets and leaves):
-            here.options, here.test = targets + [END] * leaves, action
-        else:
-            here.fixed = targets
-        return here
-
-    f.reading.running.append(flow)
-    try:
-        walk_network(f, args, visit, None)
-    finally:
-        f.reading.running.pop()
-    return join_all(actions)

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from edgewise.check.findings import finding, is_silenced
-from edgewise.check.flowchart import Sentence, flowchart
+from edgewise.check.findings.codes import finding, is_silenced, unreadable
+from edgewise.check.findings.flowchart import Sentence, flowchart
 from edgewise.check.reader.prompts import Prompt
 from edgewise.check.reader.values import Text
 from edgewise.check.results import Finding
-from edgewise.check.source import Site, Unreadable, read_prompt, shown, upward
+from edgewise.check.source.files import Site, Unreadable, read_prompt, shown
+from edgewise.check.source.finder import upward
 
 CODE = "prompt-flowchart"
 Placed = tuple[str, int, Sentence]
@@ -38,10 +39,6 @@ def of_file(path: Path) -> list[Finding]:
         return _findings(list(_in_file(path, ())), "this prompt")
     except Unreadable as error:
         return [unreadable(path, error)]
-
-
-def unreadable(path: Path, error: Unreadable) -> Finding:
-    return finding("unreadable", shown(path), error.line, f"The file was not checked: {error}.")
 
 
 def _in_file(path: Path, tools: Sequence[str]) -> Iterator[Placed]:

@@ -1,5 +1,6 @@
 """What the tokens of one call can cost, on the model that it may go to."""
 
+import os
 from functools import cache
 from typing import NamedTuple
 
@@ -20,6 +21,10 @@ class Rates(NamedTuple):
     input: float
     output: float
     usual: float
+
+
+def default_model() -> str | None:
+    return os.environ.get("EDGEWISE_MODEL", "").strip() or None
 
 
 class Pricing:

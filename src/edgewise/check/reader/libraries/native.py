@@ -9,8 +9,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from edgewise.check.reader import calls, foreign, hints, library, objects, prompts, servers, settings
+from edgewise.check.reader import calls, containers, hints, objects, prompts
 from edgewise.check.reader.frame import Frame
+from edgewise.check.reader.libraries import builtin, foreign, library, servers, settings
 from edgewise.check.reader.values import (
     ANY,
     NONE,
@@ -82,11 +83,11 @@ def call(f: Frame, callee: Obj, args: Args) -> Value:
         f.emit(Action(site, "review", "review"))
         return hints.of_type(f, args.get("output", 1) or ANY)
     if name == "gather":
-        return library.gather(f, args)
+        return builtin.gather(f, args)
     if name == "map":
         items = args.get("items", 1) or ANY
         if (cap := args.get("max_items")) and cap.const is not None:
-            items = objects.at_most(f, items, cap.most, stated=True)
+            items = containers.at_most(f, items, cap.most, stated=True)
         return library.mapped(f, args, args.get("fn", 0) or ANY, items, [])
     if _RUNS_UNSEEN.fullmatch(callee.path):
         f.emit(Unresolved(site, calls.written(args)))
@@ -226,7 +227,7 @@ def _turns(f: Frame, agent: Native, args: Args) -> Value:
     if grade == Grade.CHOSEN:
         f.emit(Branch(site, [[]], ["chosen prompt"], reads, picks=True))
     output = given.get("output") or NONE
-    tools = objects.members(f, given.get("tools") or (ANY if given.spread and agent.kind == "agent" else NONE))
+    tools = containers.members(f, given.get("tools") or (ANY if given.spread and agent.kind == "agent" else NONE))
     ask = Ask(site, agent.name, f.model_call(site), reads, native=True)
     # Prefetched results go into the first request, and a guard may give back more than it was given.
     added_to = any((given.get(key) or NONE).const is not None for key in ("prefetch", "input_guard"))

@@ -2,7 +2,7 @@
 
 import re
 
-from edgewise.check.patterns import Pattern, words
+from edgewise.check.tables.patterns import Pattern, words
 
 # Methods of strings, numbers, collections, matches and data models.
 DATA_METHODS = frozenset(

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgewise.check import sdks
-from edgewise.check.source import Finder, Source, Unreadable, read_source
+from edgewise.check.source.files import Source, Unreadable, read_source
+from edgewise.check.source.finder import Finder
+from edgewise.check.tables import sdks
 
 _IMPORT = re.compile(r"^[ \t]*(?:from +(\.*)([\w.]*) +import +(\([^)]*\)|.*)|import +(.*))", re.MULTILINE)
 

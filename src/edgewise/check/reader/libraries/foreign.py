@@ -1,26 +1,16 @@
-"""Read model calls and agents of other SDKs, going by the tables in `sdks`."""
+"""Read the model calls of other SDKs, going by the tables in `sdks`."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import partial
 
-from edgewise.check import sdks
-from edgewise.check.reader import calls, library, objects, pipes, prompts, statements
+from edgewise.check.reader import calls, containers, prompts
 from edgewise.check.reader.frame import Frame, dotted
-from edgewise.check.reader.values import (
-    ANY,
-    NOTHING,
-    Args,
-    Grade,
-    Obj,
-    Value,
-    join_all,
-    refer,
-    size,
-)
-from edgewise.check.steps import UNKNOWN, Action, Ask, Branch, Exit, Loop, ModelName, Unresolved
+from edgewise.check.reader.libraries import frameworks, library, pipes
+from edgewise.check.reader.values import ANY, NOTHING, Args, Grade, Obj, Value, refer, size
+from edgewise.check.steps import UNKNOWN, Ask, Branch, Loop, ModelName, Unresolved
+from edgewise.check.tables import sdks
 
 RUNS = sdks.RUN | sdks.RUN_EACH
 REQUEST_OVERHEAD = 64  # tokens that a provider adds around the messages
@@ -41,7 +31,7 @@ def setting(obj: Obj | None, args: Args | None, keys: tuple[str, ...]) -> Value 
     places = [args.named] if args else []
     for each in ancestry(obj):
         if each.fields:
-            places.append({key: v for key, v in each.fields.items() if key in keys and _was_stored(each, v)})
+            places.append({key: v for key, v in each.fields.items() if key in keys and was_stored(each, v)})
         if each.args and each.args.named:
             places.append(each.args.named)
     for named in places:
@@ -54,7 +44,7 @@ def setting(obj: Obj | None, args: Args | None, keys: tuple[str, ...]) -> Value 
     return None
 
 
-def _was_stored(owner: Obj, value: Value) -> bool:
+def was_stored(owner: Obj, value: Value) -> bool:
     """Reading an unknown attribute leaves a stand-in for it, which is no setting."""
     return not all(obj.parent is owner and obj.items is NOTHING for obj in value.objects) or not value.objects
 
@@ -66,9 +56,9 @@ def call(f: Frame, callee: Obj, args: Args) -> Value | None:
     if callee.args is not None:  # an instance is being called
         name = "__call__"
     if known and root == sdks.AGENTS_SDK and sdks.AGENTS_SDK_RUN.search(path):
-        return _run_handoffs(f, args.get("starting_agent", 0) or ANY, args)
-    if known and (found := _framework(callee, root, name)):
-        return _run_agent(f, found[0], found[1], args)
+        return frameworks.run_handoffs(f, args.get("starting_agent", 0) or ANY, args)
+    if known and (framework := frameworks.framework_of(callee, root, name)):
+        return frameworks.run(f, framework, callee, args)
     if sdks.POLLS.search(path):
         return Value(taint=frozenset({f.model_call(f.site(args.node))}), grade=Grade.REPLY)
     if sdks.HTTP_SEND.search(path) and (body := _request_body(args)):
@@ -161,7 +151,7 @@ def ask(
     f.emit(Loop(site, [step], "range", 1, capped=True) if repeats else step)
     if keep_prompt and (tools := setting(callee, args, sdks.TOOL_SETTINGS)):
         prompts.keep(
-            f, site, [value for value in (*args.values, *held) if value is not tools], objects.members(f, tools)
+            f, site, [value for value in (*args.values, *held) if value is not tools], containers.members(f, tools)
         )
     return Value(taint=frozenset({step.tick}), grade=Grade.REPLY)
 
@@ -188,7 +178,7 @@ def _raw_call(f: Frame, callee: Obj, args: Args) -> Value:
         else None
     )
     # Google's SDK runs a loop of its own over tools that are Python functions.
-    if tools and any(map(library.is_callable, objects.members(f, tools))):
+    if tools and any(map(library.is_callable, containers.members(f, tools))):
         disabled = setting(callee, args, ("disable",))
         legacy = callee.path.startswith("google.generativeai")
         if (
@@ -197,139 +187,7 @@ def _raw_call(f: Frame, callee: Obj, args: Args) -> Value:
             else not (disabled and disabled.const)
         ):
             cap = setting(callee, args, ("maximum_remote_calls",))
-            return _loop(f, callee, args, objects.members(f, tools), cap, cap.most + 1 if cap else UNKNOWN)
+            return frameworks.loop_over(
+                f, callee, args, containers.members(f, tools), cap, cap.most + 1 if cap else UNKNOWN
+            )
     return ask(f, callee, args, size_known=bool(sdks.STATELESS.search(callee.path)))
-
-
-def _framework(callee: Obj, root: str, name: str) -> tuple[sdks.Framework, Obj] | None:
-    for framework in sdks.AGENTS if name in sdks.AGENT_RUNS else ():
-        runs = name in framework.runs and name != "as_tool" and root.startswith(framework.package)
-        if runs and framework.builders.intersection(callee.path.split(".")):
-            return framework, callee
-    return None
-
-
-def is_built_agent(obj: Obj) -> bool:
-    """A prebuilt graph, which a server runs as it does a compiled one."""
-    return (
-        obj.args is not None
-        and obj.path.rpartition(".")[2] in sdks.PREBUILT_GRAPHS
-        and obj.path.startswith(("lang", "deepagents"))
-        and not sdks.LANGCHAIN_MODEL.search(obj.path)
-    )
-
-
-def _tools(f: Frame, agent: Obj, args: Args | None, depth: int = 0) -> list[Value]:
-    tools = []
-    for key in sdks.TOOL_SETTINGS:
-        for each in ancestry(agent):
-            stored = each.fields.get(key)
-            for given in (each.args and each.args.get(key), stored if stored and _was_stored(each, stored) else None):
-                tools += objects.members(f, given) if given else []
-        tools += objects.members(f, args.named[key]) if args and key in args.named else []
-    for each in ancestry(agent):
-        if each.args and is_built_agent(each) and len(each.args.positional) > 1:
-            tools += objects.members(f, each.args.positional[1])
-    if depth < 2 and (inner := setting(agent, None, sdks.MEMBER_SETTINGS)):
-        for member in (obj for value in (inner, objects.element(f, inner)) for obj in value.objects):
-            tools += _tools(f, member, None, depth + 1)
-    return tools
-
-
-def _run_agent(f: Frame, framework: sdks.Framework, callee: Obj, args: Args) -> Value:
-    f.reading.graphs_run.update(ancestry(callee))
-    tools = _tools(f, callee, args)
-    if not tools and framework.needs_tools:
-        result = ask(f, callee, args)
-        if all(each.args is None or each.args.spread for each in ancestry(callee.parent)):
-            f.emit(Unresolved(f.site(args.node), calls.written(args)))  # made elsewhere, perhaps with tools
-        return result
-    cap = setting(callee, args, framework.caps)
-    for extra in objects.members(f, setting(callee, None, ("middleware",)) or NOTHING):
-        cap = cap or next((found for obj in extra.objects if (found := setting(obj, None, framework.caps))), None)
-    exact = setting(callee, args, framework.caps[:1]) if framework.exact else None
-    return _loop(f, callee, args, tools, cap, exact.most if exact else UNKNOWN)
-
-
-def _loop(f: Frame, callee: Obj, args: Args, tools: list[Value], cap: Value | None, most: float) -> Value:
-    """A library's agent loop, written out."""
-    site = f.site(args.node)
-    loop = Loop(site, [], "agent", 1, most, capped=cap is not None, start=f.program.tick())
-    outer = f.divert()
-    maker = next((each for each in ancestry(callee) if each.args), callee)
-    prompts.keep(f, maker.site or site, [setting(callee, args, sdks.PROMPT_SETTINGS) or ANY], tools)
-    reply = ask(f, callee, args, keep_prompt=False)
-    f.emit(Branch(site, [[Exit(site, "break")], []], ["answer", "tools"], reply.taint))
-    use_tools(f, args, tools, reply)
-    loop.body, loop.again = f.restore(outer), f.program.tick()
-    f.emit(loop)
-    return reply
-
-
-def use_tools(f: Frame, args: Args, tools: list[Value], reply: Value) -> None:
-    """One round of tool calls. The model may ask for any number at once."""
-    arms = [(" or ".join(map(calls.title, tool.refs)) or "a tool", partial(_use, f, args, tool)) for tool in tools]
-    outer = f.divert()
-    statements.branch(f, args.node, reply, arms or [("a tool", partial(_use, f, args, ANY))], picks=True)
-    tick = f.program.tick()
-    body = f.restore(outer)
-    f.emit(Loop(f.site(args.node), body, "rows", capped=True, start=tick, again=tick))
-
-
-def _use(f: Frame, args: Args, tool: Value) -> None:
-    inner = [obj for obj in tool.objects if obj.path.endswith(".as_tool")]
-    wrapped = [value for obj in tool.objects if obj.args for value in obj.args.values if library.is_callable(value)]
-    if library.is_callable(tool) or (wrapped and not inner):
-        calls.invoke(f, wrapped[0] if wrapped else tool, Args(args.node, spread=ANY))
-    elif inner and inner[0].parent and inner[0].parent.parent:
-        _run_handoffs(
-            f, refer(inner[0].parent.parent), Args(args.node, named=inner[0].args.named if inner[0].args else {})
-        )
-    else:
-        f.emit(Action(f.site(args.node), tool.objects[0].path.rpartition(".")[2] if tool.objects else "a tool"))
-
-
-def _run_handoffs(f: Frame, start: Value, args: Args) -> Value:
-    """The OpenAI Agents SDK: agents with tools loop, and agents that only hand off route."""
-    agents = [obj for obj in start.objects if any(each.args for each in ancestry(obj))]
-    if not agents or any(agent in f.reading.running for agent in agents):
-        f.emit(Unresolved(f.site(args.node), calls.written(args)))
-        return ask(f, f.new("opaque", "agent"), args, guessed=True)
-    first, circular = len(agents), False
-    for agent in agents:
-        given = [agent.args.get("handoffs") if agent.args else None, agent.fields.get("handoffs")]
-        for target in (each for value in given if value for each in objects.members(f, value)):
-            for obj in target.objects:
-                wrapped = obj.args and obj.path.endswith(".handoff") and obj.args.get("agent", 0)
-                for other in wrapped.objects if wrapped else [obj] if obj.args else []:
-                    circular |= other is agent or other in agents[:first]
-                    agents += [other] if other not in agents else []
-    tools = [tool for agent in agents for tool in _tools(f, agent, None)]
-    behaviour = setting(agents[0], None, ("tool_use_behavior",))
-    cap = args.get("max_turns")
-    f.reading.running += agents
-    try:
-        if circular or (tools and not (behaviour and behaviour.string == "stop_on_first_tool")):
-            return _loop(f, agents[0], args, tools, cap, cap.most if cap else UNKNOWN)
-        results: list[Value] = []
-        options = [(_agent_name(agent), partial(_ask_into, results, f, agent, args)) for agent in agents]
-        statements.branch(f, args.node, start, options[:first]) if first > 1 else options[0][1]()
-        reply = join_all(results)
-        if tools:
-            use_tools(f, args, tools, reply)
-        if options[first:]:
-            outer = f.divert()
-            statements.branch(f, args.node, reply, [*options[first:], ("answer", lambda: None)])
-            tick, body = f.program.tick(), f.restore(outer)
-            f.emit(Loop(f.site(args.node), body, "rows", 0, len(agents) - first, start=tick, again=tick))
-        return join_all(results)
-    finally:
-        del f.reading.running[-len(agents) :]
-
-
-def _ask_into(results: list[Value], f: Frame, agent: Obj, args: Args) -> None:
-    results.append(ask(f, agent, args))
-
-
-def _agent_name(agent: Obj) -> str:
-    return (setting(agent, None, ("name",)) or ANY).string or "agent"

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from edgewise.agent.progress import STOP_AFTER
-from edgewise.check.cost import FREE, UNBOUNDED, Cost, Spend, Term, times
+from edgewise.check.bill.cost import FREE, UNBOUNDED, Cost, Spend, Term, times
+from edgewise.check.bill.pricing import Pricing, Rates
 from edgewise.check.labels import Labeller
-from edgewise.check.pricing import Pricing, Rates
 from edgewise.check.steps import (
     UNKNOWN,
     Ask,

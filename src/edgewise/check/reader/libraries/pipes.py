@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from edgewise.check import sdks
-from edgewise.check.reader import calls, foreign, library, objects, statements
+from edgewise.check.reader import calls, containers, statements
 from edgewise.check.reader.frame import Frame, dotted
-from edgewise.check.reader.values import (
-    ANY,
-    Args,
-    Function,
-    Grade,
-    Obj,
-    Value,
-    join,
-    join_all,
-    refer,
-)
+from edgewise.check.reader.libraries import foreign, library
+from edgewise.check.reader.values import ANY, Args, Function, Grade, Obj, Value, join, join_all, refer
 from edgewise.check.steps import Unresolved
+from edgewise.check.tables import sdks
 
 PIPE = "langchain_core.runnables.RunnableSequence"
 
@@ -90,7 +81,7 @@ def _runnable_branch(f: Frame, made: Args, args: Args, given: Value) -> Value:
     tests, parts = [], []
     for option in made.positional:
         test, part = (
-            objects.unpack(f, option, 2, False) if any(o.kind == "list" for o in option.objects) else (None, option)
+            containers.unpack(f, option, 2, False) if any(o.kind == "list" for o in option.objects) else (None, option)
         )
         tests += [calls.invoke(f, test, args.having(given))] if test else []
         parts.append(part)

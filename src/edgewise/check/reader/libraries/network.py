@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.values import NOTHING, Args, Grade, Value
-from edgewise.check.source import Site
+from edgewise.check.source.files import Site
 from edgewise.check.steps import CLEAN, UNKNOWN, Block, Branch, Call, Edge, Exit, Loop, Network, Step, Taint
 
 NODE_SHARE = 700  # statements

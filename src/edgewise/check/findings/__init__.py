@@ -1,0 +1,1 @@
+"""What a reviewer should be told about: in the steps, in the prompts, and against the lock."""

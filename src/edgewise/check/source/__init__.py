@@ -1,0 +1,1 @@
+"""Find, read and parse source files. Nothing here imports or runs them."""

@@ -1,0 +1,1 @@
+"""The names that `check` knows. They stand in for the installed packages, which it never reads."""
