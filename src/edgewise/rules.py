@@ -9,19 +9,18 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from edgewise.agent.rule import Evidence, Rule
+from edgewise.agent.rule import Evidence, Named, Rule, name_of
+from edgewise.runtime.callbacks import call_with_some
 from edgewise.runtime.shapes import shape_of
 from edgewise.runtime.state import ToolUse
 from edgewise.types.errors import UsageError
 
 __all__ = ["Rule", "ToolUse", "after", "at_most", "cites", "mentions", "must_call", "require", "sourced"]
 
-Named = str | Callable[..., Any]
-
 
 def after(tool: Named, first: Named) -> Rule:
     """`tool` may be called only once a call of `first` has succeeded."""
-    name, earlier = _name(tool), _name(first)
+    name, earlier = name_of(tool), name_of(first)
 
     def test(_: Any, seen: Evidence) -> str | None:
         return None if _succeeded(seen.calls, earlier) else f"Call {earlier} before {name}."
@@ -31,7 +30,7 @@ def after(tool: Named, first: Named) -> Rule:
 
 def at_most(tool: Named, n: int) -> Rule:
     """`tool` may run `n` times in one agent call."""
-    name = _name(tool)
+    name = name_of(tool)
 
     def test(_: Any, seen: Evidence) -> str | None:
         count = sum(call.name == name for call in seen.own)
@@ -42,7 +41,7 @@ def at_most(tool: Named, n: int) -> Rule:
 
 def must_call(tool: Named, when: Callable[[Any], bool] | None = None) -> Rule:
     """The agent may answer only once it has called `tool`. `when`, given the draft answer, says if that applies."""
-    name = _name(tool)
+    name = name_of(tool)
     _refuse_async(when)
 
     def test(answer: Any, seen: Evidence) -> str | None:
@@ -61,7 +60,7 @@ def sourced(
     Text that merely contains the value is no source, so an id planted in a ticket cannot steer a write.
     With `prompt`, a whole word of the prompt is one too.
     """
-    name, sources = _name(tool), _names(from_)
+    name, sources = name_of(tool), _names(from_)
     if not (sources or prompt):
         raise UsageError(f"sourced({name}, {argument!r}) needs a source: from_=, or prompt=True.")
     where = " or ".join([*sources, *(["the request"] if prompt else [])])
@@ -113,7 +112,7 @@ def cites(
 
 def mentions(pattern: str, *, needs: Named) -> Rule:
     """An answer whose text matches `pattern`, such as "per the runbook", needs a result from `needs`."""
-    name, phrase = _name(needs), re.compile(pattern, re.IGNORECASE)
+    name, phrase = name_of(needs), re.compile(pattern, re.IGNORECASE)
 
     def test(answer: Any, seen: Evidence) -> str | None:
         found = next(filter(None, map(phrase.search, _values(_data(answer), None))), None)
@@ -130,12 +129,11 @@ def require(predicate: Callable[..., bool], feedback: str, *, before: Named | No
     It is given the run's tool calls so far. If it takes a second parameter, that is the arguments or the answer.
     """
     _refuse_async(predicate)
-    wanted = [p for p in inspect.signature(predicate).parameters.values() if p.default is p.empty]
 
     def test(subject: Any, seen: Evidence) -> str | None:
-        return None if predicate(*(seen.calls, subject)[: max(1, len(wanted))]) else feedback
+        return None if call_with_some(predicate, seen.calls, subject) else feedback
 
-    return Rule(f"require({feedback!r})", None if before is None else _name(before), test)
+    return Rule(f"require({feedback!r})", None if before is None else name_of(before), test)
 
 
 def _refuse_async(predicate: Callable[..., Any] | None) -> None:
@@ -143,12 +141,8 @@ def _refuse_async(predicate: Callable[..., Any] | None) -> None:
         raise UsageError(f"A rule cannot await, and {predicate!r} is async. Use a plain def, or check= or allow=.")
 
 
-def _name(tool: Named) -> str:
-    return tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.__name__
-
-
 def _names(tools: Named | Sequence[Named]) -> tuple[str, ...]:
-    return (_name(tools),) if isinstance(tools, str) or callable(tools) else tuple(map(_name, tools))
+    return (name_of(tools),) if isinstance(tools, str) or callable(tools) else tuple(map(name_of, tools))
 
 
 def _succeeded(calls: Sequence[ToolUse], name: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
+from edgewise.agent.rule import Named, name_of
 from edgewise.agent.window import setup_size, size_of
 from edgewise.models.model import Model, forbid_live_calls
 from edgewise.models.prices import Price
@@ -24,11 +25,9 @@ def _json(value: Any) -> str:
     return shape_of(Any, "a scripted reply").dump(value).decode()
 
 
-def call(tool: str | Callable[..., Any], /, **arguments: Any) -> ToolCall:
+def call(tool: Named, /, **arguments: Any) -> ToolCall:
     """A tool call for a model to make. Put several in a list to make them in one reply."""
-    return ToolCall(
-        "", tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.__name__, _json(arguments)
-    )
+    return ToolCall("", name_of(tool), _json(arguments))
 
 
 class FunctionModel(Model):
@@ -49,6 +48,8 @@ class ScriptedModel(FunctionModel):
     """Gives `replies` in order, in the forms that `FunctionModel` takes."""
 
     def __init__(self, replies: Iterable[Any], *, name: str = "test:script", **settings: Any) -> None:
+        if isinstance(replies, str):
+            raise UsageError(f"ScriptedModel takes a list of replies, such as [{replies!r}].")
         script = iter(replies)
 
         def respond(request: Request) -> Any:

@@ -4,6 +4,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -160,3 +161,12 @@ async def test_a_start_that_is_cancelled_while_it_shares_a_commit_leaves_no_run_
         task.cancel()
     await asyncio.wait(others)
     assert await ew.runs(status="running") == []
+
+
+def test_closing_waits_for_another_threads_transaction():
+    store = open_store()
+    with store.transaction() as db:
+        (closing := threading.Thread(target=close_stores)).start()
+        closing.join(0.05)
+        assert db.execute("SELECT count(*) FROM runs").fetchone() == (0,)
+    closing.join()

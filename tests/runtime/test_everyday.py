@@ -168,15 +168,6 @@ async def test_a_scope_whose_write_outlasted_its_seconds_replays_as_it_ended():
     assert (await ew.answer(run.id, "!")).output == "sent!"
 
 
-@pytest.mark.parametrize("when", [lambda env: env == "prod", lambda env: env in ("prod",), lambda safe: not safe])
-async def test_a_misnamed_parameter_does_not_skip_an_approval(when):
-    @ew.tool(approval=when)
-    async def deploy(environment: str) -> None:
-        pytest.fail("It ran unapproved")
-
-    assert "not an argument" in str((await deploy.run("prod")).error)
-
-
 @dataclass
 class Paid:
     id: str

@@ -168,9 +168,9 @@ async def test_questions_expire_to_their_default():
 async def test_allow_is_checked_again_after_an_approval():
     admins, seen = {"ana"}, []
 
-    def allow(user, charge):
-        seen.append((user, user.roles, charge))
-        return user in admins
+    def allow(principal, charge):
+        seen.append((principal, principal.roles, charge))
+        return principal in admins
 
     @ew.tool(approval=True, allow=allow)
     async def void(charge: str) -> None:

@@ -23,7 +23,7 @@ from edgewise.models.provider import Setup
 from edgewise.prefetch import Prefetch
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import resolved
-from edgewise.runtime.limits import NO_LIMITS, Limits, to_seconds
+from edgewise.runtime.limits import Limits, as_limits, to_seconds
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Options, Runnable
 from edgewise.runtime.scope import announce
@@ -89,7 +89,7 @@ class Agent(Runnable[..., T], Generic[T]):
         self.instructions, self.check, self.tools = instructions, check, Toolbox(tools, rules)
         self.input_guard, self.output_guard = input_guard, output_guard
         self.best_effort, self.result_chars = best_effort, result_chars
-        self.options = Options(limits=limits or NO_LIMITS, declared_model=model, deps=deps)
+        self.options = Options(limits=as_limits(limits), declared_model=model, deps=deps)
         self.prefetch = checked(prefetch)
         self._annotation = output
         self._setups: dict[str, Setup] = {}  # shared with the copies that `using` makes
@@ -210,6 +210,9 @@ class AskSettings(Memory, total=False):
     name: str | None
 
 
+_ASK_TAKES = AskSettings.__optional_keys__ | {"check"}
+
+
 @overload
 async def ask(
     prompt: Any, *, check: Callable[[str], Verdict | Awaitable[Verdict]] | None = None, **settings: Unpack[AskSettings]
@@ -227,6 +230,9 @@ async def ask(prompt: Any, output: Any = str, *, history: Any = None, conversati
 
     `prompt` is text, data, `ew.Media`, or a list of them. The other arguments are as for `Agent`.
     """
-    if wrong := settings.keys() & {"tools", "rules", "prefetch"}:
-        raise UsageError(f"ew.ask is one call, and takes no {wrong.pop()}=. Use ew.Agent.")
+    for wrong in settings.keys() - _ASK_TAKES:
+        raise UsageError(
+            f"ew.ask takes no {wrong}=. It takes output, {', '.join(sorted(_ASK_TAKES))}. "
+            "Tools and rules go on an ew.Agent, and settings such as temperature= on an ew.Model."
+        )
     return await _Ask(output=output, **settings)(prompt, history=history, conversation=conversation)

@@ -9,7 +9,7 @@ from edgewise.agent.guards import guard_data
 from edgewise.agent.referee import Referee
 from edgewise.journal import records as r
 from edgewise.runtime.branch import CURRENT, Branch
-from edgewise.runtime.callbacks import resolved
+from edgewise.runtime.callbacks import is_complaint, resolved
 from edgewise.runtime.failures import is_masked
 from edgewise.runtime.shapes import Shape, explain, same_json
 from edgewise.types import errors
@@ -77,9 +77,7 @@ async def _check(agent: "Agent[Any]", branch: Branch, value: Any) -> str | None:
         verdict = str(error) or False
     finally:
         CURRENT.reset(token)
-    if verdict is False:
-        return "it failed a check"
-    return verdict if isinstance(verdict, str) and verdict else None
+    return str(verdict or "it failed a check") if is_complaint(verdict, agent.check) else None
 
 
 async def _guard(agent: "Agent[Any]", branch: Branch, replied: r.Replied, value: Any) -> Any:

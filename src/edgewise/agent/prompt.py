@@ -19,11 +19,26 @@ def to_message(prompt: Any) -> Message:
     if isinstance(prompt, Message):
         return prompt
     parts = _parts(prompt)
+    if prompt is None:
+        raise _invalid("prompt", "is None")
+    if _is_chat(prompt):
+        raise _invalid(
+            "prompt",
+            "is a list of chat messages. Pass the last one's text, the earlier ones as history= and the system's as "
+            'instructions=. To show them to the model as data, pass {"messages": ...}',
+        )
     texts = [part if isinstance(part, str) else _as_json(part) for part in parts if not isinstance(part, Media)]
     message = Message("user", "\n\n".join(texts), tuple(part for part in parts if isinstance(part, Media)))
     if not (message.text.strip() or message.media):
         raise _invalid("prompt", "is empty")
     return message
+
+
+def _is_chat(prompt: Any) -> bool:
+    def is_message(part: Any) -> bool:
+        return isinstance(part, Message) or (isinstance(part, dict) and part.keys() == {"role", "content"})
+
+    return isinstance(prompt, list | tuple) and bool(prompt) and all(map(is_message, prompt))
 
 
 def _parts(prompt: Any) -> Sequence[Any]:

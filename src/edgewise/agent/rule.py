@@ -7,6 +7,12 @@ from typing import Any
 
 from edgewise.runtime.state import ToolUse
 
+Named = str | Callable[..., Any]
+
+
+def name_of(tool: Named) -> str:
+    return tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.__name__
+
 
 @dataclass(frozen=True)
 class Evidence:

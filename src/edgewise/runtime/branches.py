@@ -137,6 +137,8 @@ async def gather(*awaitables: Awaitable[Any], return_exceptions: bool = False) -
     With `return_exceptions`, a failure takes its result's place instead.
     """
     try:
+        if any(isinstance(each, list | tuple) or inspect.isgenerator(each) for each in awaitables):
+            raise UsageError("ew.gather takes each awaitable as an argument. For a list, write ew.gather(*items).")
         if CURRENT.get() and any(isinstance(each, asyncio.Future) for each in awaitables):
             raise UsageError(OTHER_TASK)
         return await Fork([partial(_same, each) for each in awaitables], return_exceptions).run(len(awaitables))

@@ -1,51 +1,70 @@
 """Calls the small functions that users hand us: policies, predicates, guards and undos."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 from edgewise.types.errors import UsageError
+from edgewise.types.spelling import near_miss
 
 T = TypeVar("T")
-
-
-class Arguments(dict[str, Any]):
-    """All of a call's arguments, for a policy's parameter that names none of them.
-
-    A misspelt name would compare unequal to anything and so wave the call through, which is why that raises.
-    """
-
-    def _misused(self) -> UsageError:
-        return UsageError(f"A policy has a parameter that is not an argument of its tool ({', '.join(self)}).")
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, dict):
-            raise self._misused()
-        return super().__eq__(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __bool__(self) -> bool:
-        raise self._misused()
 
 
 async def resolved(value: T | Awaitable[T]) -> T:
     return await value if inspect.isawaitable(value) else value
 
 
-def fill(fn: Callable[..., Any], values: Mapping[str, Any], *others: Any) -> dict[str, Any]:
-    """Arguments for `fn`: a parameter named as in `values` gets that value, and the rest get `others` in order."""
-    filled: dict[str, Any] = {}
-    spare = list(others)
-    for name, parameter in inspect.signature(fn).parameters.items():
-        if parameter.kind is parameter.VAR_KEYWORD:
-            return {**values, **filled}
-        if name in values:
-            filled[name] = values[name]
-        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
-            if not spare:
-                known = ", ".join(values) or "none"
-                raise UsageError(f"{fn.__name__} takes `{name}`, which is not an argument of the tool ({known}).")
-            filled[name] = spare.pop(0)
-    return filled
+def is_complaint(verdict: object, check: Callable[..., Any]) -> bool:
+    """Whether what a `check` returned is a no."""
+    if not isinstance(verdict, bool | str | None):  # a list may hold what was found, or what is wrong
+        raise UsageError(
+            f"The check {getattr(check, '__name__', check)} returned {verdict!r:.80}, which could mean either. "
+            "Return True or None to pass, and False or a complaint to fail."
+        )
+    return verdict is False or (isinstance(verdict, str) and verdict != "")
+
+
+def call_with_some(fn: Callable[..., T], *offered: Any) -> T:
+    """Call `fn` with the first of `offered`, and with as many more as it has parameters for."""
+    return fn(*offered[: max(1, len(list(unfilled(fn, ()))))])
+
+
+def unfilled(fn: Callable[..., Any], known: Collection[str]) -> Iterator[str]:
+    """The parameters of `fn` that need a value, and are not among `known`."""
+    for name, p in inspect.signature(fn).parameters.items():
+        if name not in known and p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            yield name
+
+
+def by_name(fn: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `values` that `fn` takes: all of them if it has `**kwargs`."""
+    parameters = inspect.signature(fn).parameters
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    return {name: value for name, value in values.items() if takes_all or name in parameters}
+
+
+def check_policy(policy: Callable[..., Any], tool: str, arguments: Collection[str]) -> None:
+    """A misspelt parameter that was given any value at all could wave a call through."""
+    for name in unfilled(policy, {*arguments, "principal", "args"}):
+        known = ", ".join([*arguments, "principal"])
+        raise UsageError(f"A policy of {tool} takes `{name}`. It may take {known}, or args for all the arguments.")
+
+
+async def ask_policy(policy: Callable[..., Any], tool: str, values: dict[str, Any], principal: Any) -> Any:
+    check_policy(policy, tool, values)
+    extras = {"args": values} if "args" in unfilled(policy, values) else {}
+    # `principal` is always the real one, even if the tool has an argument of that name.
+    return await resolved(policy(**by_name(policy, values | extras | {"principal": principal})))
+
+
+def result_parameter(undo: Callable[..., Any], tool: str, arguments: Collection[str]) -> str | None:
+    """The one parameter of an undo that is no argument of its tool, and so takes the tool's result."""
+    spare = list(unfilled(undo, {*arguments, "self"}))
+    # `reservation` beside `reservation_id` is a fair name for the result, and `resrevation_id` is not.
+    unused = [name for name in set(arguments) - {*inspect.signature(undo).parameters} if spare and spare[0] not in name]
+    if len(spare) > 1 or (unused and near_miss(spare[0], unused)):
+        raise UsageError(
+            f"The undo of {tool} takes {' and '.join(spare)}, but the tool's arguments are "
+            f"{', '.join(arguments) or 'none'}. It may take those by name, and one more, such as `result`."
+        )
+    return spare[0] if spare else None

@@ -61,6 +61,8 @@ async def waiting(*, principal: Any = None, limit: int = 1000) -> list[Question]
 
 def run_id_of(id: str) -> str:
     """The run that a question's id, or a run's own, refers to."""
+    if not isinstance(id, str):
+        raise errors.UsageError(f"An id is text, not a {type(id).__name__}. Pass `question.id` or `run.id`.")
     found = driver.QUESTION_ID.fullmatch(id)
     return found[1] if found else id
 
@@ -190,7 +192,8 @@ def _validate(asked: r.Asked, value: Any) -> None:
             "unknown": 'Answer "retry", "failed", or {"result": ...} if the write took effect.',
             "review": f"It must fit {json.encode(asked.schema).decode()}",
         }[asked.kind]
-        raise errors.InvalidAnswer(f"Invalid answer at {problem.json_path}: {problem.message[:300]}. {hint}")
+        where = f" at {problem.json_path}" if problem.path else ""
+        raise errors.InvalidAnswer(f"Invalid answer{where}: {problem.message[:300]}. {hint}")
 
 
 async def cancel(id: str, *, by: str | None = None) -> Run[Any]:

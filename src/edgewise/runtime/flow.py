@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from edgewise.models.model import Model
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.function import Function
-from edgewise.runtime.limits import NO_LIMITS, Limits
+from edgewise.runtime.limits import Limits, as_limits
 from edgewise.runtime.runnable import Options
 from edgewise.runtime.scope import announce
 from edgewise.types.errors import UsageError
@@ -52,7 +52,8 @@ def flow(
 
     def decorate(fn: Callable[..., Any]) -> Flow[..., Any]:
         if not inspect.iscoroutinefunction(fn):
-            raise UsageError(f"@ew.flow goes on an `async def` that returns its result, and {fn!r} is not one.")
-        return Flow(fn, Options(limits=limits or NO_LIMITS, declared_model=model, deps=deps))
+            name = getattr(fn, "__name__", repr(fn))
+            raise UsageError(f"@ew.flow goes on an `async def` that returns its result, and {name} is not one.")
+        return Flow(fn, Options(limits=as_limits(limits), declared_model=model, deps=deps))
 
     return decorate(fn) if fn else decorate

@@ -55,6 +55,12 @@ class Limits:
 NO_LIMITS = Limits()
 
 
+def as_limits(given: object) -> Limits:
+    if not isinstance(given, Limits | None):
+        raise UsageError(f"limits= takes an ew.Limits, such as ew.Limits(usd=0.05), not {given!r}.")
+    return given or NO_LIMITS
+
+
 def to_seconds(duration: float | timedelta) -> float:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if not (isinstance(seconds, int | float) and math.isfinite(seconds)):

@@ -26,7 +26,10 @@ def load_module(where: str) -> ModuleType:
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         at = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-        raise UsageError(f"Cannot import {where}{at}: {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {error}"
+        if "cannot be called from a running event loop" in cause:
+            cause = 'it starts a run as it is imported. Put that line under `if __name__ == "__main__":`.'
+        raise UsageError(f"Cannot import {where}{at}: {cause}") from error
 
 
 def _load_file(file: Path) -> ModuleType:

@@ -76,7 +76,7 @@ class Run(Generic[T]):
         if self.error:
             raise self.error
         if self.status == "waiting":
-            asked = "; ".join(f"{q.id} ({f'{q.kind} of {q.tool}' if q.tool else q.kind})" for q in self.questions)
+            asked = "; ".join(f"{question.id} ({_topic(question)})" for question in self.questions)
             message = f"Run {self.id} waits for a person: {asked}. Answer with ew.answer or `edgewise answer`."
             raise Waiting(message, run_id=self.id, questions=self.questions)
         if self.status != "done":
@@ -100,3 +100,9 @@ class Run(Generic[T]):
     def __repr__(self) -> str:
         detail = f"error={self.error!r}" if self.error else f"output={self.output!r}"
         return f"Run(id={self.id!r}, status={self.status!r}, {detail}, usage={self.usage!r})"
+
+
+def _topic(question: Question) -> str:
+    if question.kind == "unknown":
+        return f"did {question.tool} take effect? {question.reason}"
+    return f"{question.kind} of {question.tool}" if question.tool else question.kind

@@ -15,7 +15,7 @@ from edgewise.models.model import Model
 from edgewise.runtime import control, driver, observers
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.dispatch import Hook
-from edgewise.runtime.limits import NO_LIMITS, Limits, Meter
+from edgewise.runtime.limits import NO_LIMITS, Limits, Meter, as_limits
 from edgewise.runtime.run import Run
 from edgewise.runtime.scope import enter, take_scope
 from edgewise.runtime.shapes import Shape
@@ -103,6 +103,7 @@ class Runnable(Generic[P, T]):
         given = {"id": id, "principal": principal, "deps": deps, "model": model, "resets": resets}
         given |= {"sink": on_event and Sink(_harmless(on_event))}
         if limits:
+            limits = as_limits(limits)
             given |= {"limits": self.options.limits & limits, "chosen_limits": self.options.chosen_limits & limits}
         if deps is not None or (isinstance(model, Model) and not model.portable):
             given["pinned"] = True
@@ -179,6 +180,7 @@ class Runnable(Generic[P, T]):
         else:
             task = asyncio.create_task(driver.start(target, given, branches.append))
         task.add_done_callback(lambda _: ready.set())
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # or asyncio logs one that nobody reads
         try:
             while events or not task.done():
                 await ready.wait()

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import DecodeError, json
 
 from edgewise.runtime.hints import for_pydantic, has_floats, refuse_lookalikes
-from edgewise.types.errors import NotStorable
+from edgewise.types.errors import NotStorable, UsageError
 
 T = TypeVar("T")
 
@@ -46,6 +46,10 @@ class Shape:
     def __init__(self, annotation: Any, what: str) -> None:
         from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 
+        if isinstance(annotation, str | list | tuple | dict):
+            raise UsageError(
+                f'The type of {what} is {annotation!r}. Give a type, such as Literal["a", "b"] or a model.'
+            )
         self.annotation = annotation = for_pydantic(annotation)
         self.what = what
         config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
@@ -87,8 +91,10 @@ class Shape:
         try:
             return self.validate(value)
         except ValueError as error:
-            kind = type(value).__name__
-            raise NotStorable(f"{self.what} is a {kind} that does not fit its annotation: {explain(error)}.") from None
+            raise NotStorable(
+                f"The {type(value).__name__} that is {self.what} does not fit its annotation: {explain(error)}."
+                f"{_await_hint(type(value).__name__)}"
+            ) from None
 
     def dump(self, value: Any) -> bytes:
         try:
@@ -100,13 +106,18 @@ class Shape:
                 return to_json(plain, inf_nan_mode="strings")
             return data
         except (ValueError, RecursionError) as error:
-            raise NotStorable(f"Cannot store {self.what} as JSON: {error}. Use plain data or a model.") from None
+            advice = _await_hint(str(error)) or " Use plain data or a model."
+            raise NotStorable(f"Cannot store {self.what} as JSON: {error}.{advice}") from None
 
     def load(self, data: bytes) -> Any:
         try:
             return restore(self.parse, self.dump, data, self.what)
         except ValueError as error:
             raise NotStorable(f"As stored, {self.what} does not fit its annotation: {explain(error)}.") from None
+
+
+def _await_hint(kind: str) -> str:
+    return " Is an `await` missing? Even a sync tool is awaited." if "coroutine" in kind else ""
 
 
 def restore(parse: Callable[[bytes], T], dump: Callable[[T], bytes], data: bytes, what: str) -> T:

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, get_args, overload
 
 from edgewise.journal.records import EffectKind
 from edgewise.runtime.branch import CURRENT, Branch
+from edgewise.runtime.callbacks import check_policy, result_parameter
 from edgewise.runtime.entries import UNDOABLE
 from edgewise.runtime.function import Function
 from edgewise.runtime.runnable import NO_OPTIONS
@@ -63,6 +64,19 @@ class Tool(Function[P, T]):
         self.undo = as_tool(undo) if undo else None
         if undo:
             UNDOABLE.add(self)
+        if allow or approval or undo:
+            self._check_callbacks()
+
+    def _check_callbacks(self) -> None:
+        """Now, so that a wrong name is not first met when a write needs undoing."""
+        parameters = inspect.signature(self.fn).parameters
+        if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+            return  # its schema comes from elsewhere, so they are checked at each call
+        names = [name for name in parameters if name != "self"]
+        for policy in filter(None, (self.allow, self.approval.when if self.approval else None)):
+            check_policy(policy, self.name, names)
+        if self.undo:
+            result_parameter(self.undo.fn, self.name, names)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Self | Any":
         """As a method, it also binds an undo that is a method of the same class."""
@@ -138,7 +152,7 @@ def tool(fn: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
         effect: A "write" is never run again on the runtime's own decision. An "idempotent" write is safe to repeat
             with the same `ew.context().key`. A "read" is safe to repeat and to run in parallel.
         approval: Whether a person must approve each call, or a predicate on the arguments that says so.
-        allow: Decides from the principal and the arguments whether the call may run.
+        allow: Decides whether the call may run. It takes `principal` and any of the arguments, by name.
         undo: Compensates a finished call. It is given the tool's arguments by name, and its result.
         timeout: Seconds.
         name: What the model and the journal call it, if not the function's name.

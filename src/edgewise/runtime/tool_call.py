@@ -1,7 +1,6 @@
 """One tool call through the gate: replay it, or check its policy, ask for approval, run it and record it."""
 
 import asyncio
-import inspect
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from edgewise.journal.history import Recorded
 from edgewise.runtime import observers
 from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.budget import count_tool_call
-from edgewise.runtime.callbacks import Arguments, fill, resolved
+from edgewise.runtime.callbacks import ask_policy
 from edgewise.runtime.failures import describe, is_masked, to_failure
 from edgewise.runtime.invoke import TimedOut, hold_while_running, invoke, running_lock
 from edgewise.runtime.review import accept, expiry, inquire
@@ -113,25 +112,18 @@ class ToolCaller:
         try:
             principal, values = branch.scope.principal, await tool.with_defaults(self.values)
             if tool.allow:
-                # `principal` is always the real one, even if the tool has an argument of that name.
-                given = fill(tool.allow, values | {"principal": principal}, *self._unnamed(tool.allow, values))
-                verdict = await resolved(tool.allow(**given))
+                verdict = await ask_policy(tool.allow, tool.name, values, principal)
                 if verdict and isinstance(verdict, str):  # to `check` that is a complaint, so it must not mean yes
                     raise errors.UsageError(f"The allow= of {tool.name} returned text. Return True or False.")
                 if not verdict:
                     raise self._denied("is not allowed for this user with these arguments")
             needed = tool.approval
-            when = needed.when if needed else None
-            if when and not await resolved(when(**fill(when, values, Arguments(values)))):
+            if needed and needed.when and not await ask_policy(needed.when, tool.name, values, principal):
                 needed = None
         finally:
             CURRENT.reset(token)
         if needed or (self.step and "approval" in self.step.inquiries):
             await self._approve(needed)
-
-    def _unnamed(self, allow: Any, values: dict[str, Any]) -> tuple[Any, ...]:
-        named = "principal" in inspect.signature(allow).parameters
-        return (Arguments(values),) if named else (self.branch.scope.principal, Arguments(values))
 
     async def _approve(self, terms: "Approval | None") -> None:
         asked = r.Asked(self.key, r.now(), "", "approval", Raw(self.args), {"type": "boolean"}, self.tool.name)

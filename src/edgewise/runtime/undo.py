@@ -7,7 +7,7 @@ from msgspec import structs
 from edgewise.journal import records as r
 from edgewise.journal.history import History, Recorded, enclosing
 from edgewise.runtime.branch import CURRENT, Branch
-from edgewise.runtime.callbacks import fill
+from edgewise.runtime.callbacks import by_name, result_parameter
 from edgewise.runtime.entries import UNDOABLE
 from edgewise.runtime.failures import describe
 from edgewise.runtime.state import Halt, RunState
@@ -60,7 +60,10 @@ async def _undo(run: RunState, step: Recorded) -> None:
     tool, scope = run.undoers.get(step.key) or (known[0] if len(known) == 1 else None, run.root.scope)
     if not (tool and tool.undo):
         raise LookupError("its undo function was not found in the code")
-    given = fill(tool.undo.fn, tool.parameters.parse(step.args), tool.result.load(bytes(step.outcome.value)))
+    values = tool.parameters.parse(step.args)
+    given = by_name(tool.undo.fn, values)
+    if spare := result_parameter(tool.undo.fn, tool.name, values):
+        given[spare] = tool.result.load(bytes(step.outcome.value))
     branch = Branch(run, None, "", structs.replace(scope, sink=run.root.scope.sink))
     caller = ToolCaller(branch, tool.undo, tool.undo.parameters.bind((), given))
     caller.key = f"undo:{step.key}"

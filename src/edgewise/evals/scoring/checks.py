@@ -1,6 +1,5 @@
 """Holds a trajectory to what is expected of it."""
 
-import inspect
 import math
 import re
 import unicodedata
@@ -14,7 +13,7 @@ from edgewise import rules
 from edgewise.evals.scoring.trajectory import Trajectory
 from edgewise.evals.suites.cases import Called, Expect
 from edgewise.evals.traces import parsed
-from edgewise.runtime.callbacks import resolved
+from edgewise.runtime.callbacks import call_with_some, is_complaint, resolved
 from edgewise.runtime.state import ToolUse
 from edgewise.types.errors import UsageError
 
@@ -166,19 +165,11 @@ def _cost(run: Trajectory, expect: Expect) -> Iterator[str]:
 async def _custom(run: Trajectory, expect: Expect) -> AsyncIterator[str]:
     for check in expect.check:
         name = getattr(check, "__name__", "check")
-        wanted = [p for p in inspect.signature(check).parameters.values() if p.default is p.empty]
         try:
-            verdict = await resolved(check(*(run.output, run)[: max(1, len(wanted))]))
+            verdict = await resolved(call_with_some(check, run.output, run))
         except (AssertionError, ValueError) as error:
             verdict = str(error) or False
         except Exception as error:
             raise UsageError(f"The check {name} raised {type(error).__name__}: {error}") from error
-        if not isinstance(verdict, bool | str | None):  # a list may hold what was found, or what is wrong
-            raise UsageError(
-                f"The check {name} returned {verdict!r:.80}, which could mean either. "
-                "Return True or None to pass, and False or a complaint to fail."
-            )
-        if verdict is False:
-            yield f"{name} is false for {shown(run.data)}"
-        elif isinstance(verdict, str) and verdict:
-            yield verdict
+        if is_complaint(verdict, check):
+            yield str(verdict or f"{name} is false for {shown(run.data)}")

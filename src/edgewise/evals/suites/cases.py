@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, InstanceOf, model_validator
 
-from edgewise.agent.rule import Rule
+from edgewise.agent.rule import Rule, name_of
 from edgewise.evals.suites.slips import able_to_fail
 from edgewise.models.model import Model
 from edgewise.runtime.loading import load
@@ -28,7 +28,7 @@ def _text(value: Any) -> Any:
 
 
 def _tool_name(tool: Any) -> Any:
-    return (getattr(tool, "name", None) or tool.__name__) if callable(tool) else tool
+    return name_of(tool) if callable(tool) else tool
 
 
 def _call(value: Any) -> Any:

@@ -1,13 +1,12 @@
 """Refuses a misspelt tool or argument where the mistake would pass: in `forbidden`, and as what a rule governs."""
 
-from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Collection, Mapping
 
 from edgewise.evals.suites.cases import Suite
 from edgewise.evals.suites.toolset import Toolset
 from edgewise.types.errors import UsageError
+from edgewise.types.spelling import near_miss
 
-_ALIKE = 0.85  # one slip in a name of seven letters; "create_order" and "delete_order" are 0.75
 _IF_RIGHT = "If the name is right, list it under the suite's `tools`."
 
 
@@ -21,7 +20,7 @@ async def require_real_tools(suite: Suite) -> None:
     if unknown := guarded.keys() - code.names - {*suite.tools}:
         tool = min(unknown)
         known = sorted({each.name for each in code.tools})
-        hint = f"Did you mean {like}?" if (like := _like(tool, known)) else f"It has {', '.join(known) or 'none'}."
+        hint = f"Did you mean {like}?" if (like := near_miss(tool, known)) else f"It has {', '.join(known) or 'none'}."
         raise UsageError(
             f"{suite.name} checks calls of {tool}, and its code has no such tool, so that cannot fail. "
             f"{hint} {_IF_RIGHT}"
@@ -41,13 +40,13 @@ def never_called(suite: Suite, called: Mapping[str, Collection[str]]) -> list[st
     guarded = _guarded(suite)
     for tool in guarded.keys() & called.keys():
         for argument in guarded[tool] - {*called[tool]}:
-            if like := _like(argument, called[tool]):
+            if like := near_miss(argument, called[tool]):
                 raise UsageError(f"{suite.name} checks the argument {argument} of {tool}, and its calls have {like}.")
     unseen = guarded.keys() - called.keys() - {*suite.tools}
     if unseen:
         unseen -= Toolset(build.flow for build in suite.all_builds().values()).names
     for tool in sorted(unseen):
-        if like := _like(tool, called):
+        if like := near_miss(tool, called):
             raise UsageError(
                 f"{suite.name} checks calls of {tool}, which no run makes. Did you mean {like}? {_IF_RIGHT}"
             )
@@ -64,9 +63,3 @@ def _guarded(suite: Suite) -> dict[str, set[str]]:
             if rule.tool:
                 found.setdefault(rule.tool, set()).update(rule.argument.split(".")[:1] if rule.argument else ())
     return found
-
-
-def _like(name: str, known: Iterable[str]) -> str | None:
-    folded = {each.casefold(): each for each in known}
-    swapped = [each for each in folded if sorted(each) == sorted(name.casefold())]
-    return next((folded[each] for each in swapped or get_close_matches(name.casefold(), folded, 1, _ALIKE)), None)

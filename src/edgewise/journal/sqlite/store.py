@@ -235,5 +235,6 @@ class SqliteStore:
     def close(self) -> None:
         if self.syncer:
             self.syncer.close()
-        self._owners.close()
-        self._db.close()
+        with self._mutex:  # to close a connection that another thread is using crashes Python
+            self._owners.close()
+            self._db.close()
