@@ -43,3 +43,6 @@ async def support(to: str) -> str:
 @ew.flow
 async def buggy() -> float:
     return 1 / 0
+
+
+clerk = ew.Agent(model=model)

@@ -2,7 +2,7 @@ import chat_service
 import pytest
 
 import edgewise as ew
-from edgewise.server.loading import app_for
+from edgewise.cli.served import app_for
 from edgewise.testing import FunctionModel, ScriptedModel, call
 from tests.server.support import serve  # noqa: F401
 

@@ -15,7 +15,7 @@ from pydantic import BaseModel, computed_field, field_serializer
 
 import edgewise as ew
 from edgewise import mcp
-from edgewise.mcp.loading import server_for
+from edgewise.cli.served import server_for
 from edgewise.testing import ScriptedModel
 
 ANA, BOB = "ana-0123456789abcdef", "bob-0123456789abcdef"

@@ -28,6 +28,7 @@ async def respond(request):
 @ew.tool
 async def charge(n: int) -> int:
     log(f"charge {n}")
+    print("charged")
     return n
 
 

@@ -1,3 +1,5 @@
+import re
+from contextlib import suppress
 from typing import Annotated
 
 import httpx2
@@ -8,8 +10,8 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 import edgewise as ew
 from edgewise.server import App, Tokens
 from edgewise.server.access import Access
-from edgewise.testing import FunctionModel
-from tests.server.support import TOKENS, bearer
+from edgewise.testing import FunctionModel, ScriptedModel
+from tests.server.support import EVENTS, TOKENS, all_events, bearer, text_of
 
 
 @ew.flow
@@ -152,3 +154,39 @@ async def test_a_tokens_file_as_people_save_it(serve, tmp_path, encoding):
     (tmp_path / "tokens.json").write_bytes(text.encode(encoding))
     http = await serve([whoami], auth=Tokens.from_file(tmp_path / "tokens.json"))
     assert (await http.post("/flows/whoami", headers=bearer("zoe"))).json()["output"] == ["zoë", "reviewer"]
+
+
+async def test_only_an_admin_reads_what_a_tool_raised(serve):
+    @ew.tool(effect="read")
+    async def look() -> None:
+        raise KeyError("db://read-host")
+
+    @ew.tool
+    async def pay() -> None:
+        raise ConnectionError("db://write-host")
+
+    @ew.flow
+    async def order() -> None:
+        with suppress(ew.ToolFailed):
+            await look()
+        await pay()
+
+    first, second = await serve([order], auth=TOKENS), await serve([order], auth=TOKENS)
+    url = (await first.post("/flows/order", headers=bearer("ana") | EVENTS)).headers["Location"]
+    for who, hosts in {"ana": set(), "rita": set(), "root": {"read", "write"}}.items():
+        for http in (first, second):  # from the feed, and from the journal
+            seen = [(await http.get(path, headers=bearer(who))).text for path in (url, f"{url}/events")]
+            assert "outcome unknown" in seen[0] and "tool_result" in seen[1]
+            assert set(re.findall(r"db://(\w+)", "".join(seen))) == hosts
+
+
+async def test_only_staff_read_why_a_reply_was_sent_back(serve):
+    @ew.flow
+    async def discreet() -> str:
+        return await ew.ask("PIN?", check=lambda text: f"Do not say {text}." if "4711" in text else None)
+
+    for who, quoted in {"ana": False, "rita": True}.items():
+        http = await serve([discreet], auth=TOKENS, model=ScriptedModel(["4711", "No."]))
+        events = await all_events(await http.post("/flows/discreet", headers=bearer(who) | EVENTS))
+        assert ["4711" in event.data["text"] for event in events if event.kind == "note"] == [quoted]
+        assert text_of(events) == "No."

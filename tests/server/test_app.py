@@ -9,8 +9,8 @@ from fastapi import APIRouter, FastAPI
 from pydantic import SecretStr
 
 import edgewise as ew
+from edgewise.cli.served import app_for
 from edgewise.server import App, Client, upkeep
-from edgewise.server.loading import app_for
 from edgewise.testing import FunctionModel
 from tests.server.support import TOKENS, Trickle, bearer, reaches, until
 

@@ -8,7 +8,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from pydantic import BaseModel
 
 import edgewise as ew
-from edgewise.server.tail_calls import speaks_its_output
+from edgewise.server.api.tail_calls import speaks_its_output
 from edgewise.testing import FunctionModel, ScriptedModel, call
 from tests.server.support import TOKENS, Trickle
 

@@ -86,7 +86,7 @@ async def test_shutdown_lets_runs_finish_and_refuses_new_ones(command, tmp_path)
         assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
         (tmp_path / "hold").unlink()
         assert (await request).json()["output"] == "second 1"
-    assert server.wait(30) == 0
+    assert (server.wait(30), server.stdout.read()) == (0, b"")  # what a tool prints does not follow the JSON
 
 
 async def test_after_the_drain_runs_pause_but_no_write_is_cut(command, tmp_path):

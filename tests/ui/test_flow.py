@@ -5,8 +5,8 @@ import pytest
 
 import edgewise as ew
 from edgewise.check import Edge, Graph, Node, check_flow
-from edgewise.server.ui.layout import HEIGHT, draw
-from edgewise.server.ui.route import route
+from edgewise.server.ui.graph.layout import HEIGHT, draw
+from edgewise.server.ui.graph.route import route
 from edgewise.server.ui.timeline import Timeline
 from edgewise.testing import ScriptedModel, call
 from tests.ui import shop

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from edgewise.cli.output import ModelOption, prints_to_stderr, say
+from edgewise.cli.served import server_for
 from edgewise.types.errors import UsageError
 
 
@@ -21,7 +22,6 @@ def mcp(
     model: ModelOption = None,
 ) -> None:
     """Serve flows, agents and tools as an MCP server. A file's tools are served if named, or if it has no flow."""
-    from edgewise.mcp.loading import server_for
     from edgewise.runtime.serving import read_tokens
 
     if (port is None) != (tokens is None):

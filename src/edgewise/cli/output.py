@@ -16,6 +16,7 @@ from edgewise.types.messages import Usage
 
 DONE, FAILED, WRONG_USE, WAITING = range(4)
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on stdout.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 ModelOption = Annotated[str | None, typer.Option(help="Use this provider:name for every model call.")]
 PriceOption = Annotated[str | None, typer.Option(metavar="IN,OUT", help="USD per million tokens, such as 3,15.")]
 
@@ -71,17 +72,20 @@ def report_error(error: EdgewiseError, *, as_json: bool) -> None:
 
 
 @contextmanager
-def prints_to_stderr(active: bool) -> Iterator[None]:
-    """Keep stdout for the JSON document, whatever the user's code and its child processes print."""
+def prints_to_stderr(active: bool) -> Iterator[int]:
+    """Keep stdout for the JSON document, whatever the user's code and its child processes print.
+
+    Gives the descriptor of the real stdout, for a command that prints its document and goes on.
+    """
     if not active:
-        yield
+        yield 1
         return
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
-            yield
+            yield saved
     finally:
         sys.stdout.flush()
         os.dup2(saved, 1)

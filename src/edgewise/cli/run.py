@@ -2,10 +2,7 @@
 
 import asyncio
 import getpass
-import shlex
-import traceback
-from collections.abc import Awaitable, Callable
-from pathlib import Path
+from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 import typer
@@ -13,15 +10,14 @@ from msgspec import DecodeError, json
 
 import edgewise as ew
 from edgewise.cli import output as out
-from edgewise.cli.output import JsonFlag, ModelOption, brief, say
+from edgewise.cli.outcome import print_event, print_outcome, print_own_frames
+from edgewise.cli.output import JsonFlag, ModelOption, RunId, say
 from edgewise.journal.records import Started
 from edgewise.runtime import control
 from edgewise.runtime.function import Function
 from edgewise.runtime.loading import load, load_entry
 from edgewise.runtime.runnable import Runnable
-from edgewise.types import events
 
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 MaxUsd = Annotated[float | None, typer.Option(help="A dollar limit for the run, besides those in the code.")]
 Who = Annotated[str | None, typer.Option(help="Who is recorded as deciding. Default: your login name.")]
 
@@ -41,7 +37,7 @@ def run(
         target = _watched(load(flow), as_json, id=id, model=model, principal=principal, limits=ew.Limits(usd=max_usd))
         if isinstance(target, Function):
             return await target.run(**target.signature.from_text(*_split(args or [], target.parameters.names)))
-        return await target.run(" ".join(args or []))
+        return await target.run(" ".join(_split(args or [], ())[0]))
 
     _finish(start, as_json)
 
@@ -134,11 +130,12 @@ def _split(words: list[str], names: tuple[str, ...]) -> tuple[list[str], dict[st
         if not option.startswith("--") or not name.isidentifier():
             positional.append(word)
         elif name not in names:
-            raise ew.UsageError(
-                f"There is no option {option}. The flow's parameters are: {', '.join(names) or 'none'}."
-            )
+            known = f"The flow's parameters are: {', '.join(names)}." if names else "See `edgewise run --help`."
+            raise ew.UsageError(f"There is no option {option}. {known}")
+        elif (given := value if equals else next(rest, None)) is None:
+            raise ew.UsageError(f"{option} needs a value.")
         else:
-            named[name] = value if equals else next(rest, "")
+            named[name] = given
     return positional, named
 
 
@@ -164,72 +161,21 @@ async def _code_of(stored: ew.Run[Any]) -> Runnable[..., Any] | None:
 
 
 def _watched(target: Runnable[..., Any], as_json: bool, **settings: Any) -> Runnable[..., Any]:
-    return target.using(on_event=None if as_json else _print_event, **settings)
+    return target.using(on_event=None if as_json else print_event, **settings)
 
 
-def _print_event(event: events.Progress) -> None:
-    match event:
-        case events.ModelCalled():
-            say(f"  model  {event.model}  {out.spend(event.usage)}, {event.seconds:.1f} s", err=True, fg="cyan")
-        case events.ToolStarted():
-            say(f"  tool   {event.name} {brief(event.args)}", err=True)
-        case events.ToolEnded():
-            say(f"         → {brief(event.error or event.result)}", err=True, dim=True)
-        case events.Note():
-            say(f"  {event.name:6} {brief(event.text, 200)}", err=True, fg="yellow")
-
-
-def _finish(work: Callable[[], Awaitable[ew.Run[Any]]], as_json: bool, success: str = "done") -> None:
-    async def main() -> ew.Run[Any]:
-        return await work()
-
+def _finish(work: Callable[[], Coroutine[Any, Any, ew.Run[Any]]], as_json: bool, success: str = "done") -> None:
     try:
         with out.prints_to_stderr(as_json):
-            result = asyncio.run(main())
+            result = asyncio.run(work())
     except KeyboardInterrupt:
         say("Interrupted. Find the run with `edgewise runs`, and take it up with `edgewise resume ID`.", err=True)
         raise typer.Exit(130) from None
     if as_json:
         out.print_json(result.to_json())
     else:
-        _print_own_frames(result.error)
+        print_own_frames(result.error)
         print_outcome(result)
     wrong_use = isinstance(result.error, ew.UsageError) and not isinstance(result.error, ew.NotStorable)
     statuses = {success: out.DONE, "paused": out.DONE, "waiting": out.WAITING}
     raise typer.Exit(statuses.get(result.status, out.WRONG_USE if wrong_use else out.FAILED))
-
-
-def _print_own_frames(error: Exception | None) -> None:
-    """For a bug in the user's code, where in that code it was raised."""
-    if error and not isinstance(error, ew.EdgewiseError):
-        ours = Path(ew.__file__).parent
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(ours)]
-        say("".join(traceback.format_list(frames)).rstrip(), err=True)
-
-
-def print_outcome(result: ew.Run[Any], *, err: bool = True) -> None:
-    """The output on stdout; the status, the error and the open questions beside it."""
-    document, usage = result.to_json(), result.usage
-    if result.status == "done":
-        value = document["output"]
-        say(value if isinstance(value, str) else json.format(json.encode(value)).decode())
-    if document["error"]:
-        say(f"error: {document['error']['message']}", err=err, fg="red")
-    for question in result.questions if result.status == "waiting" else ():
-        print_question(question, err=err)
-    calls = f"{usage.calls} model call{'s' * (usage.calls != 1)}"
-    marked = ", best effort" if result.best_effort else ""
-    say(f"run {result.id} {result.status}{marked}: {calls}, {out.spend(usage)}", err=err, bold=True)
-
-
-def print_question(question: ew.Question, *, err: bool = False) -> None:
-    title, form = {
-        "approval": (f"Approve {question.tool}?", "true|false"),
-        "unknown": (f"Did {question.tool} take effect?", """retry|failed|'{"result": ...}'"""),
-        "review": ("Review", "JSON"),
-    }[question.kind]
-    say(f"{title} {question.reason}".rstrip(), err=err, fg="yellow", bold=True)
-    say(f"  {json.encode(question.subject).decode()}", err=err)
-    if question.kind == "review":
-        say(f"  The answer must fit {json.encode(question.schema).decode()}", err=err, dim=True)
-    say(f"  edgewise answer {shlex.quote(question.id)} {form}", err=err)

@@ -8,7 +8,7 @@ import typer
 
 import edgewise as ew
 from edgewise.cli import output as out
-from edgewise.cli.run import print_question
+from edgewise.cli.outcome import print_question
 from edgewise.types.trace import Status
 
 
@@ -23,7 +23,8 @@ def runs(
         str | None, typer.Option(metavar="PRINCIPAL", help="Delete their runs and conversations.")
     ] = None,
     prune: Annotated[
-        float | None, typer.Option(metavar="DAYS", min=0, help="Delete ended runs and conversations older than this.")
+        float | None,
+        typer.Option(metavar="DAYS", min=0, max=36500, help="Delete ended runs and conversations older than this."),
     ] = None,
     as_json: out.JsonFlag = False,
 ) -> None:
@@ -35,6 +36,8 @@ def runs(
         count = asyncio.run(ew.delete(delete, principal=forget, older_than=age))
         return out.print_json({"deleted": count}) if as_json else out.say(f"Deleted {count} run{'s' * (count != 1)}.")
     if waiting:
+        if status or flow:
+            raise ew.UsageError("--waiting lists questions, and takes only --principal. Try --status waiting.")
         return _questions(asyncio.run(ew.waiting(principal=principal)), as_json)
     if status not in (None, *get_args(Status)):
         raise ew.UsageError(f"--status is one of: {', '.join(get_args(Status))}.")

@@ -1,13 +1,16 @@
 """`edgewise serve`: a file's flows over HTTP."""
 
 import logging
+import os
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec import json
 
 from edgewise.cli import output as out
+from edgewise.cli.served import app_for, load_object
 from edgewise.types.errors import UsageError
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs auth.")]
@@ -49,7 +52,6 @@ def serve(
     from edgewise.journal import open_store
     from edgewise.server import Tokens
     from edgewise.server.listen import listen
-    from edgewise.server.loading import app_for, load_object
 
     if tokens and auth:
         raise UsageError("Give --tokens or --auth, not both.")
@@ -72,13 +74,15 @@ def serve(
 
     def ready(url: str) -> None:
         if as_json:
-            return out.print_json({"url": url, "flows": flows})
+            os.write(stdout, json.encode({"url": url, "flows": flows}) + b"\n")
+            return
         out.say(f"Serving at {url}, with the runs at /ui/ and the API described at /docs", err=True, bold=True)
-        return out.say("\n".join(f"  POST /flows/{name}" for name in flows), err=True)
+        out.say("\n".join(f"  POST /flows/{name}" for name in flows), err=True)
 
     async def stop() -> None:
         if count := len(app.service.jobs):
             out.say(f"Waiting for {count} run{'s' * (count != 1)} to finish. Ctrl-C stops at once.", err=True)
         await app.drain()
 
-    listen(app, app.access, host=host, port=port, ready=ready, drain=stop)
+    with out.prints_to_stderr(as_json) as stdout:
+        listen(app, app.access, host=host, port=port, ready=ready, drain=stop)

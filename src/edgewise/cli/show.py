@@ -4,8 +4,8 @@ import asyncio
 
 import edgewise as ew
 from edgewise.cli import output as out
-from edgewise.cli.output import brief, say
-from edgewise.cli.run import RunId, print_outcome
+from edgewise.cli.outcome import print_outcome
+from edgewise.cli.output import RunId, brief, say
 
 BAR = 40  # characters
 

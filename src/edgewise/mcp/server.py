@@ -21,7 +21,7 @@ from edgewise.journal import records as r
 from edgewise.mcp import http
 from edgewise.mcp.client import is_wrapper
 from edgewise.mcp.link import KEY, RUN
-from edgewise.runtime import driver
+from edgewise.runtime import control, driver
 from edgewise.runtime.branch import Branch
 from edgewise.runtime.function import Function
 from edgewise.runtime.run import Run
@@ -31,7 +31,6 @@ from edgewise.runtime.state import Paused
 from edgewise.runtime.tool import Tool, ToolSource, as_tool
 from edgewise.types import errors
 
-BUSY_POLL = 0.1  # seconds
 # What a caller may read. Any other message could describe the server's insides, and stays in the journal.
 PUBLIC = (errors.ToolError, errors.LimitExceeded, errors.Blocked, errors.RuleBroken, errors.Cancelled)
 
@@ -126,26 +125,24 @@ class Server:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool called {name[:100]!r}.")
         # The principal is part of the id, so one caller's key never reaches another's run.
         digest = key and hashlib.sha256(json.encode([driver.owner_of(principal), name, key])).hexdigest()
-        target = offer.target.using(id=f"mcp-{digest[:32]}" if digest else None, principal=principal)
+        id = f"mcp-{digest[:32]}" if digest else driver.new_id()
+        target = offer.target.using(id=id, principal=principal)
         try:
             values = offer.tool.parameters.parse(json.encode(arguments))
             given = values if isinstance(target, Function) else await target.prepare((values["prompt"],), {})
-            return offer.result_of(await self._drive(target, given))
+            return offer.result_of(await self._drive(id, target, given))
         except (errors.InvalidArguments, errors.RunConflict, errors.Blocked) as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
 
-    async def _drive(self, target: Runnable[..., Any], given: Any) -> Run[Any]:
+    async def _drive(self, id: str, target: Runnable[..., Any], given: Any) -> Run[Any]:
         """If the caller gives up, the run pauses once any write in flight has finished."""
         roots: list[Branch] = []
 
         async def drive() -> Run[Any]:
-            while True:
-                try:
-                    return await driver.start(target, given, roots.append)
-                except errors.RunBusy:  # the same call is still being served
-                    await asyncio.sleep(BUSY_POLL)
-                except SystemExit:  # it would stop the server, and every other caller's run
-                    raise MCPError(types.INTERNAL_ERROR, f"{target.name} called sys.exit(). It is paused.") from None
+            try:  # the same call may still be being served
+                return await control.when_free(id, lambda: driver.start(target, given, roots.append))
+            except SystemExit:  # it would stop the server, and every other caller's run
+                raise MCPError(types.INTERNAL_ERROR, f"{target.name} called sys.exit(). It is paused.") from None
 
         task = asyncio.create_task(drive(), context=contextvars.Context())
         self._running.add(task)

@@ -4,7 +4,7 @@ from edgewise.types.extras import needs
 
 with needs("server"):
     from edgewise.server.access import Tokens
+    from edgewise.server.api.client import Client
     from edgewise.server.app import App
-    from edgewise.server.client import Client
 
 __all__ = ["App", "Client", "Tokens"]

@@ -5,7 +5,7 @@
 
     @app.get("/runs/{id}")
     async def read(id: str, caller: Annotated[Caller, Depends(access.caller)]):
-        run = await caller.run(id)           # `RunNotFound` unless it is theirs to see
+        info = await caller.info(id)         # `RunNotFound` unless it is theirs to see
 
 Without auth there is one caller, who is on this machine and may do everything.
 """
@@ -30,7 +30,6 @@ from edgewise.journal.records import Asked
 from edgewise.journal.store import RunFilter, RunInfo
 from edgewise.runtime.context import Principal
 from edgewise.runtime.driver import owner_of
-from edgewise.runtime.run import Run
 from edgewise.runtime.serving import read_tokens, token_lookup
 from edgewise.types.errors import RunNotFound, UsageError
 
@@ -57,6 +56,10 @@ class Caller:
     def is_admin(self) -> bool:
         return self.principal is None or ADMIN in self.principal.roles
 
+    @property
+    def is_staff(self) -> bool:
+        return self.is_admin or self.is_reviewer
+
     def owns(self, info: RunInfo) -> bool:
         return self.is_admin or info.principal == self.principal
 
@@ -75,10 +78,6 @@ class Caller:
         if info and self.is_reviewer and any(isinstance(record, Asked) for record in await store.records(id)):
             return info
         raise RunNotFound(f"There is no run {id[:200]!r}.")
-
-    async def run(self, id: str) -> Run[Any]:
-        """A run as it stands, under the rule of `info`."""
-        return Run.stored(id, (await self.info(id)).status, await open_store().records(id))
 
     def must_review(self) -> None:
         """Raise a 403 unless this caller may answer questions."""

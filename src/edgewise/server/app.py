@@ -18,8 +18,8 @@ from starlette.types import Receive, Scope, Send
 from edgewise.journal import open_store
 from edgewise.models.model import Model
 from edgewise.runtime.limits import to_seconds
-from edgewise.server import chat, documents, routes
 from edgewise.server.access import Access, Guard
+from edgewise.server.api import chat, documents, routes
 from edgewise.server.body_limit import BodyLimit
 from edgewise.server.catalog import Catalog, Flows
 from edgewise.server.service import RETRY, Service, log

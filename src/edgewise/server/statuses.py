@@ -11,7 +11,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from edgewise.runtime.run import Run
-from edgewise.server.access import Caller
 from edgewise.types import errors
 
 Json = dict[str, Any]
@@ -64,13 +63,15 @@ def status_of(document: Json) -> int:
     return next((status for base, status in OF_RUNS if isinstance(kind, type) and issubclass(kind, base)), 500)
 
 
-def shown(run: Run[Any], caller: Caller) -> Json:
-    """The run as `edgewise run --json` prints it. A bug's message may say anything, so only an admin reads it."""
-    document = run.to_json()
-    if not caller.is_admin and status_of(document) == 500:
-        document["error"] = {name: value for name, value in document["error"].items() if name in ("type", "reason")}
-        document["error"]["message"] = BUG
-    return document
+def status_for(error: Exception, default: int = 500) -> int:
+    """The status of a request that `error` kept from being carried out."""
+    return next((status for kind, status in OF_REQUESTS if isinstance(error, kind)), default)
+
+
+def problem_of(error: Exception) -> Json:
+    """What a client is told of such an error."""
+    problem: Json = {"type": type(error).__name__, "message": BUG if status_for(error) == 500 else str(error)}
+    return problem | ({"fields": error.fields} if isinstance(error, errors.InvalidArguments) else {})
 
 
 def retry_header(run: Run[Any], status: int) -> dict[str, str]:
@@ -93,10 +94,7 @@ async def on_error(request: Request, error: Exception) -> Response:
             text = "; ".join(f"{field}: {message}" if field else message for field, message in fields.items())
             status, problem = 400, {"type": "InvalidArguments", "message": f"Bad request: {text}.", "fields": fields}
         case _:
-            status = next((status for kind, status in OF_REQUESTS if isinstance(error, kind)), 500)
-            problem = {"type": type(error).__name__, "message": BUG if status == 500 else str(error)}
-            if isinstance(error, errors.InvalidArguments):
-                problem["fields"] = error.fields
+            status, problem = status_for(error), problem_of(error)
             if status == 503:
                 headers["Retry-After"] = "1"
     return json_response({"error": problem}, status, headers)

@@ -14,9 +14,10 @@ from edgewise.journal import records as r
 from edgewise.journal.store import RunFilter
 from edgewise.runtime.control import run_id_of
 from edgewise.runtime.runnable import Runnable
+from edgewise.server import privacy
 from edgewise.server.access import Access, Caller
-from edgewise.server.statuses import OF_REQUESTS, json_response
-from edgewise.server.ui import charts, detail, inbox, listing, privacy
+from edgewise.server.statuses import json_response, status_for
+from edgewise.server.ui import charts, detail, inbox, listing
 from edgewise.server.ui.render import HEADERS, STATIC, Assets, Links, page
 from edgewise.server.ui.resume import NotResumed
 from edgewise.server.ui.timeline import Timeline
@@ -52,7 +53,7 @@ _router = APIRouter()
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
-    status, message = next((status for kind, status in OF_REQUESTS if isinstance(error, kind)), 400), str(error)
+    status, message = status_for(error, 400), str(error)
     if isinstance(error, AnyHTTPException):
         status, message = error.status_code, "There is no such page." if error.detail == "Not Found" else error.detail
     elif isinstance(error, RequestValidationError):
@@ -131,16 +132,16 @@ async def _run(
 
 @_router.get("/flows/{name:path}")
 async def _flow(request: Request, name: str, run: str | None = None) -> Response:
-    from edgewise.server.ui import flow  # `check` takes a while to import
+    from edgewise.server.ui.graph import view as graph  # `check` takes a while to import
 
     caller = request.state.caller
-    latest = await listing.rows(caller, RunFilter(name=name), flow.LATEST)
+    latest = await listing.rows(caller, RunFilter(name=name), graph.LATEST)
     info = await caller.info(run) if run else None
     source = info or (latest[0][0] if latest else None)
     if (info and info.name != name) or not (source or name in request.app.flows):
         raise HTTPException(404, f"There is no such run of a flow called {name[:200]!r}.")
     stored = await privacy.read(caller, source) if source else None
-    view = await asyncio.to_thread(flow.view, request.app.flows.get(name), stored, traced=info is not None)
+    view = await asyncio.to_thread(graph.view, request.app.flows.get(name), stored, traced=info is not None)
     summary = next(iter((await listing.flows(caller, RunFilter(name=name)))[1]), None)
     return await _page(request, "flow.html", name=name, view=view, latest=latest, traced=info, summary=summary)
 

@@ -77,6 +77,10 @@ def preview(value: Any, width: int = 140) -> str:
         text = ", ".join(f"{name}: {_start(part, width)}" for name, part in list(value.items())[:8])
     else:
         text = _start(value, width)
+    return shorten(text, width)
+
+
+def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
 
 

@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions, with each flow as a model."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import cache
 from typing import Any, Literal
 
@@ -11,16 +11,17 @@ from pydantic import BaseModel, Field, create_model
 
 from edgewise.runtime.run import Run
 from edgewise.runtime.shapes import shape_of
-from edgewise.server import documents as docs
-from edgewise.server import sse
+from edgewise.server.api import documents as docs
+from edgewise.server.api import sse
+from edgewise.server.api.client import Client, Exchange
+from edgewise.server.api.routes import flow_named, read_body
+from edgewise.server.api.tail_calls import speaks_its_output
 from edgewise.server.catalog import AnyFlow
-from edgewise.server.client import Client, Exchange
-from edgewise.server.routes import flow_named, read_body
+from edgewise.server.privacy import shown
 from edgewise.server.service import Job
-from edgewise.server.statuses import Json, json_response, shown, status_of
-from edgewise.server.tail_calls import speaks_its_output
+from edgewise.server.statuses import Json, json_response, problem_of, status_of
 from edgewise.types.errors import EdgewiseError, InvalidArguments
-from edgewise.types.events import Text
+from edgewise.types.events import Progress, Text
 
 router = APIRouter(tags=["chat"])
 
@@ -157,6 +158,24 @@ def describe(flows: Mapping[str, AnyFlow], described: APIRouter) -> None:
         )
 
 
+class _Speech:
+    """The text of a stream. `reply` is only the latest: an agent may say something before it calls a tool."""
+
+    def __init__(self) -> None:
+        self.reply: list[str] = []
+        self._key: str | None = None
+
+    def pieces(self, events: list[Progress]) -> Iterator[str]:
+        for event in events:
+            if isinstance(event, Text):
+                if event.key != self._key and self.reply:
+                    self.reply = []
+                    yield "\n\n"
+                self._key = event.key
+                self.reply.append(event.text)
+                yield event.text
+
+
 async def _stream(client: Exchange, job: Job, head: Json, live: bool, with_usage: bool) -> Response:
     service, location = client.service, client.location(job.id)
     # Only the job's own feed never resets. A request that joins another's run gets the reply whole.
@@ -174,29 +193,21 @@ async def _stream(client: Exchange, job: Job, head: Json, live: bool, with_usage
 
     async def frames() -> AsyncIterator[bytes]:
         yield chunk({"role": "assistant", "content": ""})
-        key = None
-        reply: list[str] = []  # the latest one: an agent may say something before it calls a tool
+        speech = _Speech()
         if feed:
             async for batch in sse.batches(feed, seen):
-                pieces = []
-                for event in (each for each in batch if isinstance(each, Text)):
-                    if event.key != key:
-                        pieces += ["\n\n"] if reply else []
-                        key, reply = event.key, []
-                    reply.append(event.text)
-                    pieces.append(event.text)
-                yield b"".join(chunk({"content": piece}) for piece in pieces) or sse.COMMENT
+                yield b"".join(chunk({"content": piece}) for piece in speech.pieces(batch)) or sse.COMMENT
         try:
             run = await service.outcome(job)
         except EdgewiseError as error:
-            yield sse.frame({"error": {"type": type(error).__name__, "message": str(error)}})
+            yield sse.frame({"error": problem_of(error)})
             return
         document = shown(run, client.caller)
         if run.error:
             yield sse.frame({"error": document["error"]})
             return
-        if (content := _content(document, location["Location"])).strip() != "".join(reply).strip():
-            yield chunk({"content": f"\n\n{content}" if reply else content})
+        if (content := _content(document, location["Location"])).strip() != "".join(speech.reply).strip():
+            yield chunk({"content": f"\n\n{content}" if speech.reply else content})
         yield chunk({}, "stop")
         if with_usage:
             yield sse.frame(head | {"object": "chat.completion.chunk", "choices": [], "usage": _usage(run)})

@@ -10,11 +10,12 @@ from msgspec import json
 
 from edgewise.runtime.flow import Flow
 from edgewise.runtime.run import Run
-from edgewise.server import sse
 from edgewise.server.access import CALLER, Caller
+from edgewise.server.api import sse
 from edgewise.server.catalog import AnyFlow
+from edgewise.server.privacy import shown
 from edgewise.server.service import Job, Service
-from edgewise.server.statuses import Unfinished, json_response, retry_header, shown, status_of
+from edgewise.server.statuses import Unfinished, json_response, retry_header, status_of
 from edgewise.types.errors import InvalidArguments
 
 P = ParamSpec("P")

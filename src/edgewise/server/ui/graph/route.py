@@ -88,9 +88,8 @@ class _Walker:
         return self._ways[start, said]
 
     def _exits(self, id: str, said: frozenset[str]) -> list[Edge]:
-        return [edge for edge in self.out[id] if edge.owner == "model" and edge.title.strip("\"'") in said] or self.out[
-            id
-        ]
+        named = [edge for edge in self.out[id] if edge.owner == "model" and edge.title.strip("\"'") in said]
+        return named or self.out[id]
 
     def fits(self, id: str, visit: Visit) -> bool:
         node = self.nodes[id]

@@ -10,11 +10,12 @@ from pydantic import BaseModel, ValidationError, create_model
 from edgewise.journal import open_store
 from edgewise.journal.store import RunFilter
 from edgewise.runtime.shapes import explain, problems
-from edgewise.server import documents as docs
+from edgewise.server.api import documents as docs
+from edgewise.server.api.client import Client, Exchange
+from edgewise.server.api.sse import END
 from edgewise.server.catalog import AnyFlow
-from edgewise.server.client import Client, Exchange
-from edgewise.server.sse import END
-from edgewise.server.statuses import json_response, shown
+from edgewise.server.privacy import shown
+from edgewise.server.statuses import json_response
 from edgewise.types.errors import InvalidAnswer, InvalidArguments
 from edgewise.types.trace import Status
 

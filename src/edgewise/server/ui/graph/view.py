@@ -9,8 +9,8 @@ from edgewise.check import Function, check_flow
 from edgewise.journal import records as r
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
-from edgewise.server.ui.layout import Drawing, draw
-from edgewise.server.ui.route import Route, route
+from edgewise.server.ui.graph.layout import Drawing, draw
+from edgewise.server.ui.graph.route import Route, route
 from edgewise.server.ui.timeline import Timeline
 from edgewise.types.errors import UsageError
 

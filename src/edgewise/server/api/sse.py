@@ -11,8 +11,9 @@ from edgewise.journal import open_store
 from edgewise.runtime import control
 from edgewise.server.access import Caller
 from edgewise.server.feed import Feed, tool_events
+from edgewise.server.privacy import heard, shown
 from edgewise.server.service import POLL, Service
-from edgewise.server.statuses import shown
+from edgewise.server.statuses import problem_of
 from edgewise.types.errors import EdgewiseError
 from edgewise.types.events import Progress, Reset
 
@@ -48,7 +49,8 @@ async def batches(feed: Feed, count: int = 0) -> AsyncIterator[list[Progress]]:
 class _Place:
     """How far a client has read, and in which source: a feed, or the journal."""
 
-    def __init__(self, cursor: str) -> None:
+    def __init__(self, caller: Caller, cursor: str) -> None:
+        self._caller = caller
         self.source, _, count = cursor.partition(".")
         self.count = int(count) if count.isdecimal() and len(count) < 10 else 0
 
@@ -61,12 +63,13 @@ class _Place:
 
     def take(self, events: Sequence[Progress]) -> bytes:
         first, self.count = self.count + 1, self.count + len(events)
-        return b"".join(frame(event, event.kind, f"{self.source}.{n}") for n, event in enumerate(events, first))
+        allowed = (heard(event, self._caller) for event in events)
+        return b"".join(frame(event, event.kind, f"{self.source}.{n}") for n, event in enumerate(allowed, first))
 
 
 async def events(service: Service, caller: Caller, id: str, cursor: str) -> AsyncIterator[bytes]:
     """The events after `cursor`, until the run stops. The last is named for its status, and holds the run."""
-    place = _Place(cursor)
+    place = _Place(caller, cursor)
     try:
         while True:
             if feed := service.feeds.get(id):
@@ -84,7 +87,7 @@ async def events(service: Service, caller: Caller, id: str, cursor: str) -> Asyn
         run = await control.get_run(id)
         yield frame(shown(run, caller), run.status, END if control.is_over(run) else "")
     except EdgewiseError as error:
-        yield frame({"error": {"type": type(error).__name__, "message": str(error)}}, "error")
+        yield frame({"error": problem_of(error)}, "error")
 
 
 async def _is_driven(service: Service, id: str) -> bool:

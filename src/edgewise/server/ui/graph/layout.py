@@ -9,6 +9,7 @@ from statistics import fmean
 from msgspec import Struct, field
 
 from edgewise.check import Edge, Graph, Node
+from edgewise.server.ui.text import shorten
 
 HEIGHT, GAP, MARGIN = 36, 22, 20
 LEAST_DROP, LABELLED_DROP, MOST_DROP = 28, 60, 110  # between two layers
@@ -49,10 +50,6 @@ class Drawing(Struct):
     height: float
 
 
-def _short(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
 def draw(graph: Graph) -> Drawing:
     """Nodes come in the order of the source, so an edge to an earlier one is a loop, and is drawn upwards."""
     order = {node.id: place for place, node in enumerate(graph.nodes)}
@@ -67,7 +64,7 @@ def draw(graph: Graph) -> Drawing:
         layers[box.layer].append(box)
     chains = {}
     for edge, (upper, lower) in pairs.items():
-        room = LETTER * len(_short(edge.title, LONGEST_LABEL))
+        room = LETTER * len(shorten(edge.title, LONGEST_LABEL))
         between = range(boxes[upper].layer + 1, boxes[lower].layer)
         crossings = [Box(None, "", layer, room if layer == between[0] else 0) for layer in between]
         chains[edge] = chain = [boxes[upper], *crossings, boxes[lower]]
@@ -105,7 +102,7 @@ def _layered(graph: Graph, order: dict[str, int], pairs: dict[Edge, list[str]]) 
     boxes: dict[str, Box] = {}
     for node in graph.nodes:
         layer = max((boxes[each].layer + 1 for each in after[node.id]), default=0)
-        title = _short(node.title, LONGEST_TITLE)
+        title = shorten(node.title, LONGEST_TITLE)
         boxes[node.id] = Box(node, title, layer, round(max(len(title) * LETTER + 48, 84)))
     return boxes
 
@@ -168,7 +165,7 @@ def _wires(chains: dict[Edge, list[Box]], backs: dict[Edge, Edge]) -> list[Wire]
             ports[edge, side] = box.x + step * (place - (len(ends) - 1) / 2)
     wires = []
     for edge, (first, *crossings, last) in chains.items():
-        label = _short(edge.title, LONGEST_LABEL)
+        label = shorten(edge.title, LONGEST_LABEL)
         if first is last:
             x, y = first.x + first.width / 2, first.y
             wires.append(Wire(edge, None, f"M{x} {y + 26}c36 14 36 -30 2 -16", label, x + 10, y - 8))

@@ -1,0 +1,61 @@
+"""How a run is printed: each event as it happens, then its outcome and its open questions."""
+
+import shlex
+import traceback
+from pathlib import Path
+from typing import Any
+
+from msgspec import json
+
+import edgewise as ew
+from edgewise.cli import output as out
+from edgewise.cli.output import brief, say
+from edgewise.types import events
+
+
+def print_event(event: events.Progress) -> None:
+    match event:
+        case events.ModelCalled():
+            say(f"  model  {event.model}  {out.spend(event.usage)}, {event.seconds:.1f} s", err=True, fg="cyan")
+        case events.ToolStarted():
+            say(f"  tool   {event.name} {brief(event.args)}", err=True)
+        case events.ToolEnded():
+            say(f"         → {brief(event.error or event.result)}", err=True, dim=True)
+        case events.Note():
+            say(f"  {event.name:6} {brief(event.text, 200)}", err=True, fg="yellow")
+
+
+def print_own_frames(error: Exception | None) -> None:
+    """For a bug in the user's code, where in that code it was raised."""
+    if error and not isinstance(error, ew.EdgewiseError):
+        ours = Path(ew.__file__).parent
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(ours)]
+        say("".join(traceback.format_list(frames)).rstrip(), err=True)
+
+
+def print_outcome(result: ew.Run[Any], *, err: bool = True) -> None:
+    """The output on stdout; the status, the error and the open questions beside it."""
+    document, usage = result.to_json(), result.usage
+    if result.status == "done":
+        value = document["output"]
+        say(value if isinstance(value, str) else json.format(json.encode(value)).decode())
+    if document["error"]:
+        say(f"error: {document['error']['message']}", err=err, fg="red")
+    for question in result.questions if result.status == "waiting" else ():
+        print_question(question, err=err)
+    calls = f"{usage.calls} model call{'s' * (usage.calls != 1)}"
+    marked = ", best effort" if result.best_effort else ""
+    say(f"run {result.id} {result.status}{marked}: {calls}, {out.spend(usage)}", err=err, bold=True)
+
+
+def print_question(question: ew.Question, *, err: bool = False) -> None:
+    title, form = {
+        "approval": (f"Approve {question.tool}?", "true|false"),
+        "unknown": (f"Did {question.tool} take effect?", """retry|failed|'{"result": ...}'"""),
+        "review": ("Review", "JSON"),
+    }[question.kind]
+    say(f"{title} {question.reason}".rstrip(), err=err, fg="yellow", bold=True)
+    say(f"  {json.encode(question.subject).decode()}", err=err)
+    if question.kind == "review":
+        say(f"  The answer must fit {json.encode(question.schema).decode()}", err=err, dim=True)
+    say(f"  edgewise answer {shlex.quote(question.id)} {form}", err=err)

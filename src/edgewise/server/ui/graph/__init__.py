@@ -1,0 +1,1 @@
+"""A flow's graph, as `check` reads it, with the way that a run took through it."""
