@@ -331,3 +331,11 @@ async def test_a_refusal_that_only_the_deltas_of_a_response_hold(server):
         {"type": "response.completed", "response": {"output": []}},
     ]
     assert (await server.model("openai", Stream(events)).complete(request())).stop == "refused"
+
+
+async def test_setups_that_share_their_tools_leave_no_mark_on_each_other(server, format):
+    model, output = server.model(format, DONE), {"type": "object", "properties": {"a": {"type": "string"}}}
+    for setup in (Setup("Hi.", TOOLS), Setup("", TOOLS, output), Setup("Hi.", TOOLS), Setup("Hi.", TOOLS[:1])):
+        await model.complete(Request(setup, [Message("user", "Go.")]))
+    first, _, again, fewer = (body["tools"] for body in server.bodies)
+    assert (again, fewer) == (first, first[:1])

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,15}(?:\.\d+)?) ?(ms|millisec|[smhd])[a-z]*"
@@ -46,6 +45,8 @@ def retry_after(headers: Mapping[str, str], body: str) -> float | None:
 
 
 def _timestamp(value: str) -> float | None:
+    from email.utils import parsedate_to_datetime  # here, to keep 4 ms out of `import edgewise`
+
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
         with suppress(ValueError, OverflowError):
             moment = parse(value)

@@ -21,6 +21,7 @@ from edgewise.models.wire.format import (
     as_text,
     counted,
     decode,
+    described,
     is_image,
     sendable,
     with_schema,
@@ -28,7 +29,7 @@ from edgewise.models.wire.format import (
 from edgewise.models.wire.text import mend
 from edgewise.types import defaults
 from edgewise.types.errors import Rejected, ReplyLost
-from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall
+from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall, ToolSpec
 
 _LEGAL_KEY = re.compile(r"[\w.-]{1,64}", re.ASCII)  # of a tool's parameter
 _RENAMED = re.compile(r'-[0-9a-f]{4}\\?"')
@@ -199,16 +200,13 @@ class Anthropic(Format):
         if config:
             fields["output_config"] = config
         if setup.tools:
-            fields["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": _input_schema(tool.parameters)}
-                for tool in setup.tools
-            ]
+            fields["tools"] = described(setup.tools, _tool)
             if answer_now:
                 fields["tool_choice"] = {"type": "none"}
         if instructions.strip():
             fields["system"] = [{"type": "text", "text": instructions}]
         if self.settings.get("cache", True) and (shared := fields.get("system") or fields.get("tools")):
-            shared[-1] |= _CACHED  # the prefix that every run of this agent shares
+            shared[-1] = shared[-1] | _CACHED  # the prefix that every run of this agent shares
         return fields | {"messages": []}
 
     def append(self, encoded: bytearray, message: Message, previous: Message | None) -> None:
@@ -255,6 +253,10 @@ def _key(name: str) -> str:
         return name
     plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
     return f"{plain[:59]}-{hashlib.sha256(name.encode()).hexdigest()[:4]}"
+
+
+def _tool(tool: ToolSpec) -> Json:
+    return {"name": tool.name, "description": tool.description, "input_schema": _input_schema(tool.parameters)}
 
 
 def _input_schema(parameters: Json) -> Json:

@@ -9,7 +9,7 @@ from msgspec.json import encode
 from edgewise.models.provider import Request, Setup
 from edgewise.models.wire import schemas
 from edgewise.models.wire.chat_reader import ECHOED, ChatReader, answer_tool
-from edgewise.models.wire.format import Format, Json, is_image, media_url, sendable, with_schema
+from edgewise.models.wire.format import Format, Json, described, is_image, media_url, sendable, with_schema
 from edgewise.types.messages import Media, Message, ToolCall, ToolSpec
 
 _UNWANTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unknown (field|param)|unrecognized|extra_forb")
@@ -28,11 +28,11 @@ class Chat(Format):
 
     def fields(self, setup: Setup, answer_now: bool, prompted: bool) -> Json:
         fields = self._options()
-        instructions, tools, output = setup.instructions, setup.tools, setup.output
+        instructions, tools, output = setup.instructions, described(setup.tools, _tool), setup.output
         native = self.preset.output == "native" and not prompted
         if output is not None and tools and not answer_now and not native:
             name = answer_tool(setup)
-            tools = (*tools, ToolSpec(name, "Give your final answer. Call it alone, and last.", output))
+            tools.append(_tool(ToolSpec(name, "Give your final answer. Call it alone, and last.", output)))
             instructions = f"{instructions}\n\nWhen you are done, give your answer by calling {name}.".lstrip()
         elif output is not None:
             if not native:  # most servers constrain the output without showing the model the schema
@@ -40,7 +40,7 @@ class Chat(Format):
             if not prompted:
                 fields["response_format"] = self._response_format(output)
         if tools:
-            fields["tools"] = [_tool(tool) for tool in tools]
+            fields["tools"] = tools
             if answer_now:
                 fields["tool_choice"] = "none"
         return fields | {"messages": [{"role": "system", "content": instructions}] if instructions else []}

@@ -10,6 +10,7 @@ from edgewise.models.wire.text import mend
 from edgewise.types.messages import ToolCall, ToolSpec
 
 _NOTHING = ("{}", "null")  # what servers write in place of arguments that they do not have
+_ECHOED = ("extra_content", "thought_signature", "provider_specific_fields")
 
 
 class Function(Struct, gc=False):
@@ -80,9 +81,8 @@ class Calls:
             draft.name = name if name.startswith(draft.name) else draft.name + name
         if piece:
             draft.pieces.append(piece)
-        for key in ("extra_content", "thought_signature", "provider_specific_fields"):
-            if value := getattr(fragment, key):
-                draft.opaque[key] = value
+        if fragment.extra_content or fragment.thought_signature or fragment.provider_specific_fields:
+            draft.opaque |= {key: value for key in _ECHOED if (value := getattr(fragment, key))}
 
     def whole(self, provider: str) -> list[ToolCall]:
         drafts = self._drafts

@@ -113,8 +113,12 @@ class ChatReader(Reader):
             raise ReplyLost(f"the reply has no choices: {data[:200].decode(errors='replace')}")
 
     def _event(self, data: bytes) -> None:
-        self._take(chunk := decode(_chunks, data, _tidy))
-        if chunk.choices is None and chunk.usage is None:
+        chunk = decode(_chunks, data, _tidy)
+        if (choices := chunk.choices) and len(choices) == 1 and not (chunk.error or chunk.usage or chunk.x_groq):
+            self._choose(choices[0])  # nearly every event
+            return
+        self._take(chunk)
+        if choices is None and chunk.usage is None:
             self.unknown(data)
 
     def _take(self, chunk: _Chunk) -> None:

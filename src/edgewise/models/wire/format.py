@@ -6,6 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -17,7 +18,7 @@ from edgewise.models.replies import is_object
 from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.text import Text
 from edgewise.types.errors import Rejected, ReplyLost, UsageError
-from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall
+from edgewise.types.messages import Media, Message, Reply, Tokens, ToolCall, ToolSpec
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -186,6 +187,22 @@ def _merge(fields: Json, extra: Mapping[str, Any]) -> Json:
         nested = isinstance(value, Mapping) and isinstance(fields.get(key), dict)
         fields[key] = _merge(dict(fields[key]), value) if nested else value
     return fields
+
+
+def described(tools: tuple[ToolSpec, ...], describe: Callable[[ToolSpec], Json]) -> list[Json]:
+    """Each tool as a format sends it. The items are shared, and must not be changed.
+
+    They are kept by the tuple's identity, since an agent whose instructions vary has a new `Setup` for each run.
+    """
+    kept = _kept_for(id(tools), describe)
+    if not kept:
+        kept.append((tools, [*map(describe, tools)]))  # holding the tuple keeps its id from being used again
+    return list(kept[0][1])
+
+
+@lru_cache(maxsize=64)
+def _kept_for(*key: object) -> list[tuple[object, list[Json]]]:
+    return []
 
 
 def with_schema(instructions: str, schema: Json) -> str:

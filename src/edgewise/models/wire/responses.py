@@ -18,6 +18,7 @@ from edgewise.models.wire.format import (
     as_text,
     counted,
     decode,
+    described,
     is_image,
     media_url,
     sendable,
@@ -176,7 +177,7 @@ class Responses(Format):
         if instructions:
             fields["instructions"] = instructions
         if setup.tools:
-            fields["tools"] = [_tool(tool) for tool in setup.tools]
+            fields["tools"] = described(setup.tools, _tool)
             if answer_now:
                 fields["tool_choice"] = "none"
         return fields | {"input": []}

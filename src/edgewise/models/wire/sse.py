@@ -1,8 +1,10 @@
 """Server-sent events, from bytes that may be cut anywhere."""
 
 import json
+import re
 
 _BOM = b"\xef\xbb\xbf"
+_NAMED = re.compile(rb"event: (?!error)[\w.]+\ndata: ").match  # how Anthropic and Responses begin each event
 
 
 class Events:
@@ -35,6 +37,8 @@ class Events:
 
 
 def _data(block: bytes) -> bytes:
+    if (named := _NAMED(block)) and 10 not in (data := block[named.end() :]):  # 10 is a line feed
+        return data
     lines, failed = [], False
     for line in block.removeprefix(_BOM).split(b"\n"):
         field, _, value = line.partition(b":")
