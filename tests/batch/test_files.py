@@ -283,6 +283,15 @@ async def test_a_file_whose_encoding_is_in_doubt_is_refused_until_it_is_named(tm
     assert asked(seen) == [text]
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("Zamówienie nie dotarło, proszę o zwrot", "cp1250"), ("Заказ не пришёл", "cp1251")]
+)
+async def test_one_sentence_is_enough_to_tell_its_page(tmp_path, text, encoding):
+    (source := tmp_path / "in.csv").write_bytes(f"id,text\r\n0,{text}\r\n".encode(encoding))
+    await job(source, seen := model()).run()
+    assert asked(seen) == [text]
+
+
 async def test_one_russian_row_among_english_ones_is_read_right(tmp_path):
     text = "Здравствуйте, моя карта не работает уже третий день"
     english = "".join(f"{n},Where is my card? It has not come yet.\n" for n in range(100))

@@ -11,6 +11,8 @@ from edgewise.types.errors import UsageError
 SAMPLE = 65_536  # bytes
 ERA = chardet.EncodingEra.MODERN_WEB  # among DOS's and the old Mac's too, it garbles a short Windows file
 COMMONEST = "Windows-1252"
+RIVAL = 0.6  # of the best guess's confidence
+FAINT = 0.05  # a confidence that says nothing
 
 
 class TextFile:
@@ -30,13 +32,18 @@ class TextFile:
 
 
 def _encoding_of(path: Path) -> str:
-    """A few accents fit many code pages, so a weak guess stands only if it reads them as the commonest page does."""
+    """A few accents fit many code pages, so a weak guess that is not the commonest page must clearly beat it."""
     sample = _sample(path)
-    guess = chardet.detect(sample, encoding_era=ERA, prefer_superset=True)
-    if (encoding := guess["encoding"]) is None:
+    best, *others = chardet.detect_all(sample, ignore_threshold=True, encoding_era=ERA, prefer_superset=True)
+    if (encoding := best["encoding"]) is None:
         raise UsageError(f"{path} is not a text file. Save it as CSV, JSON Lines or xlsx, under that suffix.")
-    is_weak = guess["confidence"] <= chardet.MINIMUM_THRESHOLD
-    if is_weak and sample.decode(encoding, "replace") != sample.decode(COMMONEST, "replace"):
+    if best["confidence"] > chardet.MINIMUM_THRESHOLD:
+        return encoding
+    western = sample.decode(COMMONEST, "replace")
+    rivals = [each["encoding"] or encoding for each in others if each["confidence"] >= RIVAL * best["confidence"]]
+    is_close = any(sample.decode(rival, "replace") == western for rival in rivals)
+    is_faint = best["confidence"] < FAINT or sum(byte > 127 for byte in sample) < 2
+    if (is_close or is_faint) and sample.decode(encoding, "replace") != western:
         raise UsageError(
             f"{path} is not UTF-8, and its text leaves the encoding in doubt. Save it as UTF-8, or give --encoding: "
             f"it may be {encoding}, or {COMMONEST} for Western Europe and the Americas."
