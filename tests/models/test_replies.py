@@ -44,7 +44,7 @@ def in_any_legal_form(events, rng):
 def read(format, pieces):
     shown = []
     wire = Model(f"{format}:m")._format
-    reader, events = wire.reader(wire, request(on_text=shown.append)), Events()
+    reader, events = wire.reader(wire.prefix, request(on_text=shown.append)), Events()
     for piece in pieces:
         for event in events.feed(piece):
             reader.event(event)

@@ -197,7 +197,7 @@ class Model:
     @cached_property
     def _format(self) -> "Format":
         assert self._preset is not None
-        module = import_module(f"edgewise.models.wire.{self._preset.format}")
+        module = import_module(f"edgewise.models.wire.{self._preset.format}.requests")
         kind: type[Format] = getattr(module, self._preset.format.title())
         return kind(self._prefix, self._model, self._options | {"extra_body": self._extra})
 

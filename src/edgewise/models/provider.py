@@ -19,6 +19,14 @@ class Setup(Struct, frozen=True, dict=True, eq=False):
     output: dict[str, Any] | None = None
 
 
+def answer_name(setup: Setup) -> str:
+    """The name of the tool that carries the answer, for a model that can give it in no other way."""
+    name = "final_answer"
+    while any(tool.name == name for tool in setup.tools):
+        name += "_"
+    return name
+
+
 class Request(Struct):
     """One model call. An agent keeps one request for all its turns, and appends to `messages`.
 

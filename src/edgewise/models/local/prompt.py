@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from edgewise.models.provider import Request, Setup
+from edgewise.models.provider import Request, Setup, answer_name
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Message, ToolSpec
 
@@ -63,11 +63,8 @@ def reply_schema(request: Request) -> dict[str, Any] | None:
 
 
 def answer_tool(setup: Setup) -> ToolSpec:
-    name = "final_answer"
-    while any(tool.name == name for tool in setup.tools):
-        name += "_"
     parameters = setup.output or _record(text={"type": "string"})
-    return ToolSpec(name, "Give the answer, once the other tools have shown it.", parameters)
+    return ToolSpec(answer_name(setup), "Give the answer, once the other tools have shown it.", parameters)
 
 
 def _system(setup: Setup) -> str:

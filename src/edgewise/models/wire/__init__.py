@@ -1,1 +1,1 @@
-"""The three wire formats, and the HTTP transport that they share."""
+"""The three wire formats, a folder for each, and the HTTP transport and the parsing that they share."""

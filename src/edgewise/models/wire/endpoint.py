@@ -18,7 +18,8 @@ from edgewise.models.limiter import Limiter, Ticket
 from edgewise.models.provider import Request
 from edgewise.models.replies import too_deep
 from edgewise.models.wire.failures import Malformed, Reported, classify
-from edgewise.models.wire.format import Format, Reader
+from edgewise.models.wire.format import Format
+from edgewise.models.wire.reader import Reader
 from edgewise.models.wire.sse import Events
 from edgewise.types.errors import AccessDenied, InvalidOutput, ModelError, Rejected, ReplyLost, Unavailable
 from edgewise.types.messages import Message, Reply
@@ -65,7 +66,7 @@ class Endpoint:
 
     async def send(self, request: Request, ticket: Ticket) -> Reply:
         body = self._format.body(request)
-        reader = self._format.reader(self._format, request)
+        reader = self._format.reader(self._format.prefix, request)
         try:
             async with _sessions.get().post(
                 self._url,

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from edgewise.models.replies import is_object
-from edgewise.models.wire.format import Json, as_text
+from edgewise.models.wire.reader import Json, as_text
 from edgewise.models.wire.text import mend
 from edgewise.types.messages import ToolCall, ToolSpec
 

@@ -6,11 +6,11 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert
 from msgspec.json import Decoder
 
-from edgewise.models.provider import Request, Setup
-from edgewise.models.wire.chat_calls import Calls, Fragment, Function
+from edgewise.models.provider import Request, answer_name
+from edgewise.models.wire.chat.calls import Calls, Fragment, Function
 from edgewise.models.wire.endings import leaks_call, stop_of
 from edgewise.models.wire.failures import Reported
-from edgewise.models.wire.format import Format, Json, Reader, decode
+from edgewise.models.wire.reader import Json, Reader, decode
 from edgewise.models.wire.text import mend
 from edgewise.types.errors import ReplyLost
 from edgewise.types.messages import Message, Reply, Stop, Tokens, ToolCall
@@ -83,19 +83,11 @@ ECHOED = (
 )
 
 
-def answer_tool(setup: Setup) -> str:
-    """The name of the tool that carries a structured answer, where `response_format` cannot."""
-    name = "final_answer"
-    while any(tool.name == name for tool in setup.tools):
-        name += "_"
-    return name
-
-
 class ChatReader(Reader):
     ends_at_done = True
 
-    def __init__(self, format: Format, request: Request) -> None:
-        super().__init__(format, request)
+    def __init__(self, key: str, request: Request) -> None:
+        super().__init__(key, request)
         self._calls = Calls(request.setup.tools)
         self._echoed: dict[str, list[Any]] = {}
         self._refusal = self._finish = ""
@@ -208,7 +200,7 @@ class ChatReader(Reader):
         calls = self._calls.whole(self.key)
         stop = self._stop(text, calls, tokens)
         if calls and setup.output is not None:
-            name = answer_tool(setup)
+            name = answer_name(setup)
             # An answer given beside other calls was written without their results, so it is dropped.
             if not (others := [call for call in calls if call.name != name]):
                 text = calls[-1].arguments or "{}"

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec.json import encode
 
-from edgewise.models.provider import Request, Setup
+from edgewise.models.provider import Request, Setup, answer_name
 from edgewise.models.wire import schemas
-from edgewise.models.wire.chat_reader import ECHOED, ChatReader, answer_tool
-from edgewise.models.wire.format import Format, Json, described, is_image, media_url, sendable, with_schema
+from edgewise.models.wire.chat.replies import ECHOED, ChatReader
+from edgewise.models.wire.format import Format, described, is_image, media_url, sendable, with_schema
+from edgewise.models.wire.reader import Json
 from edgewise.types.messages import Media, Message, ToolCall, ToolSpec
 
 _UNWANTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unknown (field|param)|unrecognized|extra_forb")
@@ -31,7 +32,7 @@ class Chat(Format):
         instructions, tools, output = setup.instructions, described(setup.tools, _tool), setup.output
         native = self.preset.output == "native" and not prompted
         if output is not None and tools and not answer_now and not native:
-            name = answer_tool(setup)
+            name = answer_name(setup)
             tools.append(_tool(ToolSpec(name, "Give your final answer. Call it alone, and last.", output)))
             instructions = f"{instructions}\n\nWhen you are done, give your answer by calling {name}.".lstrip()
         elif output is not None:
