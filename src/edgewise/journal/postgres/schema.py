@@ -41,9 +41,10 @@ MIGRATIONS = (
 
     -- A process that owns anything holds the advisory lock on its token, for as long as its session lives.
     -- A connection that was made after an outage sets `grace_until`, because a restart drops every lock.
+    -- It reads as '' once a pooler has reset the session.
     CREATE FUNCTION edgewise_alive(owner bigint) RETURNS boolean LANGUAGE sql AS $$
         SELECT owner IS NOT NULL AND (NOT pg_try_advisory_xact_lock_shared(owner)
-            OR (current_setting('edgewise.grace_until', true)::timestamptz > now()) IS TRUE) $$;
+            OR (nullif(current_setting('edgewise.grace_until', true), '')::timestamptz > now()) IS TRUE) $$;
     """,
 )
 
