@@ -8,6 +8,7 @@ from edgewise.check.labels import LABELS
 from edgewise.check.report import Report
 from edgewise.check.results import Bill, Finding, Function, Item, Recorded, Spread, Total
 from edgewise.types import defaults
+from edgewise.types.wording import plural
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 _KINDS = {
@@ -51,7 +52,7 @@ def _details(function: Function) -> Iterator[str]:
     if function.label == "code":
         return
     if bill.most.calls is None and bill.most.usd is None and all(item.calls is None for item in bill.items):
-        yield f"  {_runs(bill, 'at least')}: {_count(bill.least.calls, 'call')}"
+        yield f"  {_runs(bill, 'at least')}: {_calls(bill.least.calls)}"
         yield f"  {_runs(bill, 'at most')}: unknown"
         yield from _recorded(function.recorded) if function.recorded else ()
         return
@@ -83,7 +84,7 @@ def _item(function: Function, item: Item) -> str:
 
 
 def _totals(bill: Bill) -> Iterator[str]:
-    yield f"  {_runs(bill, 'at least')}: {_count(bill.least.calls, 'call')}"
+    yield f"  {_runs(bill, 'at least')}: {_calls(bill.least.calls)}"
     yield f"  {_runs(bill, 'at most')}: {_total(bill.most)}"
     if bill.without_retries != bill.most:
         yield f"  {_runs(bill, 'at most, with no retries')}: {_total(bill.without_retries)}"
@@ -99,11 +100,11 @@ def _total(total: Total) -> str:
     if total.calls is None and total.usd is None:
         return "unknown"
     tokens = f"{_number(total.input_tokens)} tokens in, {_number(total.output_tokens)} out"
-    return f"{_count(total.calls, 'call')}, {tokens}, {_usd(total.usd)}"
+    return f"{_calls(total.calls)}, {tokens}, {_usd(total.usd)}"
 
 
 def _recorded(seen: Recorded) -> Iterator[str]:
-    yield f"  {_count(seen.runs, 'recorded run')}, mean / median / p95:"
+    yield f"  {plural(seen.runs, 'recorded run')}, mean / median / p95:"
     tokens = f"tokens in {_spread(seen.input_tokens)}, out {_spread(seen.output_tokens)}"
     cost = f", {' / '.join(map(_usd, (seen.usd.mean, seen.usd.median, seen.usd.p95)))}" if seen.usd else ""
     yield f"    calls {_spread(seen.calls)}, {tokens}{cost}"
@@ -122,17 +123,17 @@ def _summary(report: Report) -> str:
     labels = Counter(each.label for each in report.functions)
     severities = Counter(each.severity for each in report.findings)
     counted = ", ".join(f"{labels[label]:,} {label}" for label in LABELS)
-    found = f"{_count(severities['error'], 'error')}, {_count(severities['warning'], 'warning')}"
+    found = f"{plural(severities['error'], 'error')}, {plural(severities['warning'], 'warning')}"
     silence = " Silence one with `# edgewise: ignore[CODE]` on its line." if report.findings else ""
-    return f"{_count(report.files, 'file')}: {counted}. {found}.{silence}"
+    return f"{plural(report.files, 'file')}: {counted}. {found}.{silence}"
 
 
 def _number(number: int | None) -> str:
     return "?" if number is None else f"{number:,}"
 
 
-def _count(number: int | None, noun: str) -> str:
-    return f"{_number(number)} {noun}{'s' * (number != 1)}"
+def _calls(number: int | None) -> str:
+    return "? calls" if number is None else plural(number, "call")
 
 
 def _rate(price: float | None) -> str:

@@ -16,6 +16,7 @@ import edgewise as ew
 from edgewise.cli import output
 from edgewise.cli.output import JsonFlag, ModelOption, brief, dollars, say
 from edgewise.runtime.loading import load
+from edgewise.types.wording import plural
 
 if TYPE_CHECKING:
     from edgewise.batch import Estimate, Job, Problem, Report
@@ -168,10 +169,6 @@ def _progress() -> Iterator[Callable[["Report"], None]]:
             bar.stop()
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _print_problems(problems: "list[Problem]") -> None:
     for problem in problems[:LISTED]:
         run = f" (run {problem.run})" if problem.run and problem.status == "failed" else ""
@@ -185,17 +182,17 @@ def _print_problems(problems: "list[Problem]") -> None:
 def _print_report(report: "Report") -> None:
     counts = {name: getattr(report, name) for name in ("done", "failed", "waiting", "skipped", "unfinished")}
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "done")
-    say(f"{_count(report.rows, 'row')}: {listed}", bold=True)
+    say(f"{plural(report.rows, 'row')}: {listed}", bold=True)
     if report.skipped:
         say(f"Skipped: {report.kept:,} kept from an earlier job, {report.filled:,} filled by someone else")
-    say(f"{_count(report.usage.calls, 'model call')}, {output.spend(report.usage)}, {report.seconds:,.1f} s")
+    say(f"{plural(report.usage.calls, 'model call')}, {output.spend(report.usage)}, {report.seconds:,.1f} s")
     if report.failed and not report.stopped:
         say("The same command retries just the failed rows. For one alone, add --only KEY.")
 
 
 def _print_estimate(estimate: "Estimate") -> None:
     failed = f", {estimate.failed:,} that cannot run" if estimate.failed else ""
-    say(f"{_count(estimate.rows, 'row')}: {estimate.to_run:,} to run, {estimate.skipped:,} skipped{failed}", bold=True)
+    say(f"{plural(estimate.rows, 'row')}: {estimate.to_run:,} to run, {estimate.skipped:,} skipped{failed}", bold=True)
     for name, usd, basis in (
         ("Expected", estimate.expected_usd, estimate.expected_basis),
         ("Worst", estimate.worst_usd, estimate.worst_basis),

@@ -10,6 +10,7 @@ from edgewise.cli import output as out
 from edgewise.cli import trials as shared
 from edgewise.cli.output import JsonFlag, say
 from edgewise.types.errors import UsageError
+from edgewise.types.wording import plural
 
 
 def compare(
@@ -65,7 +66,7 @@ def compare(
     if as_json:
         out.print_json(found.to_json())
     else:
-        say(f"{found.name}: {tables.count(len(found.cases), 'case')}", bold=True)
+        say(f"{found.name}: {plural(len(found.cases), 'case')}", bold=True)
         shared.print_tables(tables.of_comparison(found, listed=5))
         if found.path:
             say(f"\nResults are in {found.path}")

@@ -24,6 +24,7 @@ from edgewise.cli.trials import (
     suite_of,
 )
 from edgewise.types.errors import UsageError
+from edgewise.types.wording import plural
 
 if TYPE_CHECKING:
     from edgewise.evals import Report
@@ -82,7 +83,7 @@ def _print(report: "Report") -> None:
 
     summary = report.summary
     unscored = f", and {summary.unscored:,} with no verdict" if summary.unscored else ""
-    trials, cases = tables.count(summary.trials, "trial"), tables.count(len(summary.cases), "case")
+    trials, cases = plural(summary.trials, "trial"), plural(len(summary.cases), "case")
     say(f"{report.name}: {summary.passed:,} of {trials} passed{unscored}, over {cases}", bold=True)
     if source := tables.provenance(summary):
         say(source, dim=True)

@@ -9,6 +9,7 @@ from edgewise.evals.figures.comparison import Comparison, Contrast, Standing
 from edgewise.evals.figures.crossover import Crossover
 from edgewise.evals.figures.stats import Estimate, Spread
 from edgewise.evals.figures.summary import Summary
+from edgewise.types.wording import plural
 
 LISTED = 10
 UNITS = {"usd": "dollars", "seconds": "seconds", "tokens": "tokens", "calls": "model calls", "tool_calls": "tool calls"}
@@ -35,10 +36,6 @@ def share(estimate: Estimate, sign: str = "") -> str:
     return f"{estimate.value:{sign}.0%} ({estimate.low:{sign}.0%} to {estimate.high:{sign}.0%})"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def some(names: Sequence[str], most: int = LISTED) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
@@ -57,7 +54,7 @@ def of_report(report: Report) -> list[Table]:
     spreads = [_spread(measure, spread) for measure, spread in summary.spreads.items() if spread]
     failed = sorted((case for case in summary.cases if case.passed < case.trials), key=lambda c: c.passed / c.trials)
     failures = [(case.case, f"{case.passed} of {case.trials}", case.problems[0]) for case in failed[:LISTED]]
-    more = f"{count(len(failed) - LISTED, 'more case')} failed. --json lists them all." if failed[LISTED:] else ""
+    more = f"{plural(len(failed) - LISTED, 'more case')} failed. --json lists them all." if failed[LISTED:] else ""
     tables = [
         Table("Failing cases", ("case", "passed", "first problem"), failures, more),
         Table("Correctness", ("k", "pass^k", "95% interval", "cases"), passes, _judged([summary])),
@@ -75,7 +72,7 @@ def _spread(measure: str, spread: Spread) -> Sequence[str]:
 
 def _judged(summaries: Sequence[Summary]) -> str:
     judged, usd = sum(each.judged for each in summaries), sum(each.judge_usd for each in summaries)
-    return f"A model judge decided {count(judged, 'trial')}, for {amount(usd, 'usd')} more." if judged else ""
+    return f"A model judge decided {plural(judged, 'trial')}, for {amount(usd, 'usd')} more." if judged else ""
 
 
 def _baseline(verdict: Verdict) -> Table:
@@ -118,7 +115,7 @@ def standings(found: Comparison) -> Table:
     if found.miss_usd:
         notes.append(f"Dollars include {amount(found.miss_usd, 'usd')} for each wrong or missing answer.")
     if found.left_out:
-        notes.append(f"Left out: {count(found.left_out, 'case')} that some build has no verdict on.")
+        notes.append(f"Left out: {plural(found.left_out, 'case')} that some build has no verdict on.")
     header = "build", "right", "pass^1 (95%)", UNITS[found.unit], "per right answer", "calls", "median s", "p99 s"
     return Table("Builds", header, rows, " ".join(filter(None, notes)))
 
@@ -195,6 +192,6 @@ def rules(found: Comparison) -> Table:
         if change:
             effect = share(change.difference, "+"), f"{change.p:.2g}", amount(change.extra_cost, found.unit)
         rule = each.rule if len(each.rule) <= 50 else f"{each.rule[:49]}…"
-        rows.append((each.build, rule, f"{each.refusals} in {count(each.trials, 'trial')}", *effect, each.verdict))
+        rows.append((each.build, rule, f"{each.refusals} in {plural(each.trials, 'trial')}", *effect, each.verdict))
     header = "build", "rule", "refusals", "pass^1 gained (95%)", "p", f"extra {UNITS[found.unit]}", "verdict"
     return Table("Rules", header, rows)

@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from edgewise.journal import records as r
 from edgewise.server.ui import text
+from edgewise.types.wording import plural
 
 STATIC = Path(__file__).with_name("static")
 HEADERS = {
@@ -39,7 +40,7 @@ _templates.filters |= {
     "duration": text.duration,
     "iso": text.iso,
     "number": text.count,
-    "plural": text.plural,
+    "plural": plural,
     "pretty": text.pretty,
     "parsed": text.parsed,
     "preview": text.preview,

@@ -55,10 +55,6 @@ def count(number: float | None) -> str:
     return "unknown" if number is None else f"{number:,.0f}"
 
 
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def pretty(value: Any) -> str:
     return json.format(json.encode(value), indent=2).decode()
 

@@ -1,0 +1,5 @@
+"""Phrases that reports, pages and messages share."""
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
