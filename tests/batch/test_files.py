@@ -284,7 +284,7 @@ async def test_a_file_whose_encoding_is_in_doubt_is_refused_until_it_is_named(tm
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"), [("Zamówienie nie dotarło, proszę o zwrot", "cp1250"), ("Заказ не пришёл", "cp1251")]
+    ("text", "encoding"), [("Zamówienie nie dotarło i proszę o zwrot", "cp1250"), ("Заказ не пришёл", "cp1251")]
 )
 async def test_one_sentence_is_enough_to_tell_its_page(tmp_path, text, encoding):
     (source := tmp_path / "in.csv").write_bytes(f"id,text\r\n0,{text}\r\n".encode(encoding))

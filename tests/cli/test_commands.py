@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def test_a_run_waits_is_answered_after_an_edit_and_is_shown():
     waiting = edgewise("run", "shop.py:support", "ana", "--id", "x")
     assert waiting.returncode == 3
     assert "model  test:function" in waiting.stderr
-    assert "edgewise answer x:q1 true|false" in waiting.stderr
+    assert "edgewise answer x:q1 <ANSWER>" in waiting.stderr
     assert document("runs", "--waiting")[1]["questions"][0]["subject"] == {"amount": 5}
     assert edgewise("answer", "x", "maybe").returncode == 2
     Path("shop.py").write_text("# edited\n" + Path("shop.py").read_text().replace('"Help."', '"Help kindly."'))
@@ -90,3 +91,12 @@ def test_a_run_whose_code_is_gone_does_not_hold_up_other_expiries():
     Path("gone.py").unlink()
     status, swept = document("resume", "--expired")
     assert (status, {run["id"]: run["status"] for run in swept["runs"]}) == (1, {"gone": "waiting", "kept": "done"})
+
+
+def test_a_missing_run_names_the_store_that_was_looked_in(monkeypatch):
+    monkeypatch.delenv("EDGEWISE_STORE")
+    assert str(Path(".edgewise", "runs.db").absolute()) in edgewise("show", "elsewhere").stderr
+
+
+def test_the_version_is_shown():
+    assert edgewise("--version").stdout == f"edgewise {version('edgewise')}\n"

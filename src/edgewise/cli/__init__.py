@@ -1,6 +1,7 @@
 """The `edgewise` command. Each subcommand is a function in its own module."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -15,6 +16,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"edgewise {version('edgewise')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None: ...
+
+
 app.command(context_settings={"ignore_unknown_options": True})(run.run)
 app.command()(run.resume)
 app.command(context_settings={"ignore_unknown_options": True})(run.answer)

@@ -12,6 +12,8 @@ from edgewise.cli import output as out
 from edgewise.cli.output import brief, say
 from edgewise.types import events
 
+_OUTCOMES = """'{"result": ...}' if it did. If it did not: failed, or retry to run it again"""
+
 
 def print_event(event: events.Progress) -> None:
     match event:
@@ -39,7 +41,9 @@ def print_outcome(result: ew.Run[Any], *, err: bool = True) -> None:
     if result.status == "done":
         value = document["output"]
         say(value if isinstance(value, str) else json.format(json.encode(value)).decode())
-    if document["error"]:
+    if isinstance(result.error, ew.Undone):
+        say(f"error: {result.error}", err=err, fg="red")
+    elif document["error"] and result.status != "cancelled":
         say(f"error: {document['error']['message']}", err=err, fg="red")
     for question in result.questions if result.status == "waiting" else ():
         print_question(question, err=err)
@@ -49,13 +53,13 @@ def print_outcome(result: ew.Run[Any], *, err: bool = True) -> None:
 
 
 def print_question(question: ew.Question, *, err: bool = False) -> None:
-    title, form = {
-        "approval": (f"Approve {question.tool}?", "true|false"),
-        "unknown": (f"Did {question.tool} take effect?", """retry|failed|'{"result": ...}'"""),
-        "review": ("Review", "JSON"),
+    title, choices = {
+        "approval": (f"Approve {question.tool}?", "true or false"),
+        "unknown": (f"Did {question.tool} take effect?", _OUTCOMES),
+        "review": ("Review", f"JSON that fits {json.encode(question.schema).decode()}"),
     }[question.kind]
     say(f"{title} {question.reason}".rstrip(), err=err, fg="yellow", bold=True)
     say(f"  {json.encode(question.subject).decode()}", err=err)
-    if question.kind == "review":
-        say(f"  The answer must fit {json.encode(question.schema).decode()}", err=err, dim=True)
-    say(f"  edgewise answer {shlex.quote(question.id)} {form}", err=err)
+    say(f"  The answer is {choices}.", err=err, dim=True)
+    # Pasted as it stands, this line is a shell error, and decides nothing.
+    say(f"  edgewise answer {shlex.quote(question.id)} <ANSWER>", err=err)

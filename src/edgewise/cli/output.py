@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import typer
 from msgspec import json
 
+from edgewise.journal import DEFAULT_LOCATION
 from edgewise.models.prices import Price
-from edgewise.types.errors import EdgewiseError, UsageError
+from edgewise.types.errors import EdgewiseError, RunNotFound, UsageError
 from edgewise.types.messages import Usage
 
 DONE, FAILED, WRONG_USE, WAITING = range(4)
@@ -65,8 +66,17 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         say("  ".join(map(str.ljust, row, widths)).rstrip(), bold=row is header)
 
 
+def say_which_store() -> None:
+    """Runs are missed when a command is given in another folder than the program was."""
+    if not os.environ.get("EDGEWISE_STORE"):
+        where = os.path.abspath(DEFAULT_LOCATION)
+        say(f"This folder's store is {where}. For another, go to its folder or set EDGEWISE_STORE.", err=True)
+
+
 def report_error(error: EdgewiseError, *, as_json: bool) -> None:
     say(f"error: {error}", err=True, fg="red")
+    if isinstance(error, RunNotFound):
+        say_which_store()
     if as_json:
         print_json({"status": "failed", "error": {"type": type(error).__name__, "message": str(error)}})
 

@@ -1,6 +1,8 @@
 """`edgewise runs`: list stored runs and open questions, and delete what is no longer wanted."""
 
 import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Annotated, Any, get_args
 
@@ -9,6 +11,7 @@ import typer
 import edgewise as ew
 from edgewise.cli import output as out
 from edgewise.cli.outcome import print_question
+from edgewise.journal.store import RunInfo
 from edgewise.types.trace import Status
 
 
@@ -42,16 +45,27 @@ def runs(
     if status not in (None, *get_args(Status)):
         raise ew.UsageError(f"--status is one of: {', '.join(get_args(Status))}.")
     wanted: Any = status
-    listed = asyncio.run(ew.runs(status=wanted, flow=flow, principal=principal, limit=limit))
+    listed = asyncio.run(_with_spend(ew.runs(status=wanted, flow=flow, principal=principal, limit=limit)))
     if as_json:
         return out.print_json({"runs": listed})
     if not listed:
-        return out.say("No runs.")
+        out.say("No runs.")
+        return out.say_which_store()
     rows = [
         (each.id, each.name, each.status, f"{datetime.fromtimestamp(each.created / 1000):%F %T}", out.spend(each.usage))
         for each in listed
     ]
     return out.print_table(("id", "flow", "status", "started", "tokens and cost"), rows)
+
+
+async def _with_spend(listing: Awaitable[list[RunInfo]]) -> list[RunInfo]:
+    """A listing has the spend as of a run's last stop, which one that is running or has crashed has not come to."""
+    listed = await listing
+    for info in listed:
+        if info.status in ("running", "paused"):
+            with suppress(ew.RunNotFound):
+                info.usage = (await ew.get_run(info.id)).usage
+    return listed
 
 
 def _questions(questions: list[ew.Question], as_json: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from edgewise.runtime.loading import load_module, runnables
+from edgewise.runtime.loading import load_module, runnables, split_name
 from edgewise.types.errors import UsageError
 from edgewise.types.extras import needs
 
@@ -16,14 +16,9 @@ if TYPE_CHECKING:
     from edgewise.server import App
 
 
-def _split(spec: str) -> tuple[str, str]:
-    where, colon, name = spec.rpartition(":")
-    return (where, name) if colon and not spec.endswith(".py") else (spec, "")
-
-
 def load_object(spec: str) -> Any:
     """What `FILE.py:NAME` or `module:NAME` names."""
-    where, name = _split(spec)
+    where, name = split_name(spec)
     if not hasattr(module := load_module(where), name):
         raise UsageError(f"{spec} names nothing. Write FILE.py:NAME, with a name from that file's top level.")
     return getattr(module, name)
@@ -39,7 +34,7 @@ def app_for(specs: Sequence[str], settings: dict[str, Any]) -> "App":
     flows: dict[str, AnyFlow] = {}
     routers: list[APIRouter] = []
     for spec in specs:
-        where, name = _split(spec)
+        where, name = split_name(spec)
         module = load_module(where)
         values = [load_object(spec)] if name else list(vars(module).values())
         if apps := [value for value in values if isinstance(value, App)]:
@@ -68,12 +63,12 @@ def server_for(specs: Sequence[str], model: str | None = None) -> "Server":
         if len(found) > 1 or model:
             raise UsageError("A Server is served alone and as it is. Name its flows to combine them or set --model.")
         return servers[0]
-    name = PurePath(_split(specs[0])[0]).name.removesuffix(".py")
+    name = PurePath(split_name(specs[0])[0]).name.removesuffix(".py")
     return Server([each.using(model=model) for each in found], name=name)
 
 
 def _offers(spec: str, server_type: type) -> list[Any]:
-    where, name = _split(spec)
+    where, name = split_name(spec)
     module = load_module(where)
     targets = runnables(module)
     servers = {key: value for key, value in vars(module).items() if isinstance(value, server_type)}

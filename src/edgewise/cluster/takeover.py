@@ -37,16 +37,7 @@ def too_many_lost(id: str, what: str) -> EdgewiseError:
 
 async def give_up(store: Store, id: str, known: Sequence[r.Record], error: Exception | None) -> None:
     """Mark as failed a run that cannot be driven, unless it has come to an end of its own. Raises `RunBusy`."""
-    await _leave(store, id, known, r.Ended("", r.now(), "failed", error=to_failure(error) if error else None))
-
-
-async def make_countable(store: Store, id: str, known: Sequence[r.Record]) -> None:
-    """A run with only its first record is driven as a new one, which leaves no trace for `lost` to count."""
-    if len(known) == 1:
-        await _leave(store, id, known, r.Ended("", r.now(), "paused"))
-
-
-async def _leave(store: Store, id: str, known: Sequence[r.Record], ended: r.Ended) -> None:
+    ended = r.Ended("", r.now(), "failed", error=to_failure(error) if error else None)
     claim = await Claim.take(store, id, list(known))
     if not (earlier := driver.ending(claim.records, undo=False)):
         claim.lease.append(ended)

@@ -33,6 +33,7 @@ class Claim(Struct):
     id: str
     lease: Lease
     records: list[r.Record]
+    is_new: bool = False  # this claim created it
 
     @classmethod
     async def take(cls, store: Store, id: str, known: list[r.Record]) -> "Claim":

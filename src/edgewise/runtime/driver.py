@@ -87,7 +87,7 @@ async def start(target: "Runnable[..., T]", given: Any, hook: Hook | None = None
         given = target.load_input(bytes(started.args))
     where = await dispatcher(store, started)
     if lease := await store.create(id, target.name, owner_of(started.principal), started):
-        return await where.start(target, given, Claim(store, id, lease, [started]), hook)
+        return await where.start(target, given, Claim(store, id, lease, [started], is_new=True), hook)
     info, first = await store.get(id), (await _records(store, id))[0]
     assert isinstance(first, r.Started)
     same_input = first.args == started.args or (not first.masked and target.load_input(bytes(first.args)) == given)
@@ -146,7 +146,7 @@ def _with_earlier_limits(target: "Runnable[..., T]", records: list[r.Record]) ->
 
 async def _drive(target: "Runnable[..., T]", given: Any, claim: Claim, hook: Hook | None) -> Run[T]:
     store, id, lease, records = claim.store, claim.id, claim.lease, claim.records
-    started, fresh = records[0], len(records) == 1
+    started, fresh = records[0], claim.is_new
     assert isinstance(started, r.Started)
     run = RunState(id, store, lease, records, History() if fresh else History(records))
     if not fresh:

@@ -70,11 +70,15 @@ def runnables(module: ModuleType) -> dict[str, Runnable[..., Any]]:
     return found
 
 
+def split_name(spec: str) -> tuple[str, str]:
+    """`FILE.py:NAME` or `module:NAME` as its two parts. The name may be absent, and a drive's colon is not one."""
+    where, colon, name = spec.rpartition(":")
+    return (where, name) if colon and not spec.endswith(".py") else (spec, "")
+
+
 def load(spec: str) -> Runnable[..., Any]:
     """The flow or agent named `FILE.py:NAME` or `module:NAME`."""
-    where, colon, name = spec.rpartition(":")
-    if not colon or spec.endswith(".py"):
-        where, name = spec, ""
+    where, name = split_name(spec)
     found = runnables(load_module(where))
     if name not in found:
         choices = ", ".join(f"{where}:{each}" for each, target in found.items() if target.kind != "tool")

@@ -248,7 +248,7 @@ class ToolCaller:
         if ran:
             branch.uses.append(ToolUse(name, self.args, ok=False))
         if branch.scope.sink:
-            branch.scope.sink.emit(ToolEnded(self.key, name, error=str(error)))
+            branch.scope.sink.emit(ToolEnded(self.key, name, error=str(error), reason=getattr(error, "reason", "")))
         await branch.run.commit()
         branch.run.blame(error, self.key)
         return error

@@ -60,5 +60,5 @@ def tool_events(records: Iterable[r.Record], begun: dict[str, str] | None = None
             if isinstance(record, r.Returned):
                 events.append(ToolEnded(key, name, json.decode(record.value)))
             else:
-                events.append(ToolEnded(key, name, error=record.error.message))
+                events.append(ToolEnded(key, name, None, record.error.message, record.error.details.get("reason", "")))
     return events

@@ -36,8 +36,7 @@ def shown(run: Run[Any], caller: Caller) -> Json:
 
 
 def heard(event: Progress, caller: Caller) -> Progress:
-    # An event does not say whether its error is a bug.
-    if isinstance(event, ToolEnded) and event.error and not caller.is_admin:
+    if isinstance(event, ToolEnded) and event.reason == "exception" and not caller.is_admin:
         return structs.replace(event, error=f"{event.name} failed.")
     if isinstance(event, Note) and event.name in REFUSALS and not caller.is_staff:
         return structs.replace(event, text=WITHHELD)

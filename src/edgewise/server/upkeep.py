@@ -77,5 +77,4 @@ class Upkeep:
         if lost == takeover.MOST_LOST - 1:
             self._suspects.add(id)
         if not self._must_queue(id):
-            await takeover.make_countable(open_store(), id, run.records)
             self._tried[id] = service.take_up(info, run)

@@ -44,11 +44,14 @@ class ToolStarted(Struct):
 
 
 class ToolEnded(Struct):
+    """With an `error`, `reason` is as in `ToolFailed`, or empty if a limit stopped the call."""
+
     kind: ClassVar[Literal["tool_result"]] = "tool_result"
     key: str
     name: str
     result: Any = None
     error: str | None = None
+    reason: str = ""
 
 
 class Note(Struct):
