@@ -51,7 +51,16 @@ def test_a_bad_name_lists_the_choices(name):
 
 
 @pytest.mark.parametrize(
-    "options", [{"timeout": 0}, {"tpm": "9"}, {"price": (1, 2)}, {"provider": print}, {"extra_body": {"max_tokens": 9}}]
+    "options",
+    [
+        {"timeout": 0},
+        {"tpm": "9"},
+        {"price": (1, 2)},
+        {"provider": print},
+        {"extra_body": {"max_tokens": 9}},
+        {"headers": {"X-Key": None}},
+        {"headers": {"X-Key": "a\n"}},
+    ],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(UsageError, match=next(iter(options))):

@@ -233,6 +233,9 @@ class Model:
             raise UsageError(f"{self!r}: price= must be an ew.Price(input=, output=), in USD per million tokens.")
         if self._custom is not None and not callable(getattr(self._custom, "complete", None)):
             raise UsageError(f"{self!r}: provider= must be an object with an `async def complete(request)` method.")
+        for header, text in self._headers.items():
+            if not (isinstance(text, str) and text.isprintable()):
+                raise UsageError(f"{self!r}: in headers=, {header} must be one line of text.")
         for field in filter(_RESERVED.fullmatch, self._extra):
             raise UsageError(f"{self!r}: extra_body= cannot set {field!r}. To cap output, use Limits(output_tokens=).")
 

@@ -120,11 +120,9 @@ class AnthropicReader(Reader):
             if start.get("type") == "text":
                 layout.append({"chars": len(streamed)})
             elif start.get("type") == "tool_use":
-                arguments = streamed or mend(as_text(start.get("input")))
-                name = start.get("name") or ""
-                calls.append(
-                    ToolCall(start.get("id") or "", name, as_declared(arguments, name, self.request.setup.tools))
-                )
+                name, tools = start.get("name") or "", self.request.setup.tools
+                arguments = as_declared(streamed or mend(as_text(start.get("input"))), name, tools)
+                calls.append(ToolCall(start.get("id") or "", name, arguments))
                 layout.append({"call": True})
             elif start.get("type") == "thinking":
                 layout.append(start | {"thinking": (start.get("thinking") or "") + streamed})
