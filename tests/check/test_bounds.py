@@ -179,3 +179,34 @@ def test_check_flow_takes_a_loaded_flow_with_what_using_set(project):
     assert check_flow(main, runs=10).function.max_usd == pytest.approx(20 * ONE_CALL)
     with pytest.raises(ew.UsageError, match="defines no other"):
         check_flow("app.py:other")
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "def later(seen=await ew.ask(text)): return seen",
+        "def later(*, seen=await ew.ask(text)): return seen",
+        "later = lambda seen=await ew.ask(text): seen",
+    ],
+)
+def test_a_call_in_a_default_is_made_once_at_the_definition(project, definition):
+    source = f"""
+        @ew.flow
+        async def main(text: str):
+            {definition}
+            for _ in range(3):
+                if later() == "yes":
+                    await ew.ask(text)
+    """
+    function = project.function(source)
+    assert (function.label, function.bill.least.calls, function.bill.without_retries.calls) == ("router", 1, 4)
+
+
+def test_a_call_in_a_methods_default_belongs_to_the_module(project):
+    source = """
+        import asyncio
+        class Desk:
+            def greet(self, words=asyncio.run(ew.ask("Hello"))): return words
+    """
+    found = {each.name: each.bill.without_retries.calls for each in project.check(source).functions}
+    assert found == {"<module>": 1, "Desk.greet": 0}

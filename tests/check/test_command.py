@@ -5,6 +5,7 @@ import pytest
 
 import edgewise as ew
 from edgewise.check import check, check_flow, mermaid
+from edgewise.check.text import lines
 
 ROUTER = """\
 from typing import Literal
@@ -90,6 +91,30 @@ def test_source_text_stays_text(project):
     chart = project.cli("--graph").stdout.split("```mermaid")[-1].removesuffix("```\n")
     assert not set(chart) & set("<`\x1b")
     assert "\x1b" not in project.cli().stdout
+
+
+@pytest.mark.parametrize(
+    ("top", "counted"),
+    [
+        ("run = asyncio.run(route.run('a'))\nprint(run.error or run.output)", "1 router"),
+        ("asyncio.run(ew.ask(asyncio.run(route('a'))))", "2 router"),
+        ("while asyncio.run(route('a')) != 'done': pass", "2 agent"),
+    ],
+)
+def test_the_text_leaves_out_a_module_that_only_starts_its_flow(project, top, counted):
+    path = project.write(f"import asyncio\n{ROUTER}\n{top}")
+    report = check(path, write_lock=True)
+    text = "\n".join(lines(report))
+    assert counted in text and ("<module>" in text) != top.startswith("run =")
+    assert report.functions[0].name == "<module>" and "<module>" in (project.root / "edges.lock").read_text()
+
+
+def test_with_no_price_a_dollar_limit_is_only_the_worst_case(project):
+    path = project.write(ROUTER.replace("@ew.flow", "@ew.flow(limits=ew.Limits(usd=0.01))"))
+    report = check(path, model="chat:mock", input_tokens=100)
+    totals = dict(line.strip().split(": ", 1) for line in lines(report) if "tokens in" in line)
+    assert report.functions[-1].max_usd == 0.01 and totals["at most"].endswith("$0.0100")
+    assert totals["at most, with no retries"].endswith("$?") and totals["typical"].endswith("$?, of which $? is input")
 
 
 def test_warnings_fail_only_when_strict(project):

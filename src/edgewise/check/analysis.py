@@ -97,6 +97,7 @@ class Analysis:
             bill,
             explain.QUESTIONS[facts.label],
             recorded,
+            entry.kind == "module" and explain.only_starts_flows(entry.steps, self.program.labeller),
         )
 
     def graph(self, entry: Entry) -> Graph:
@@ -112,13 +113,13 @@ class Analysis:
         estimate = None
         if typical:
             usual = self._biller(pricing, False, typical).cost(entry.steps)
-            reading = explain.usd(min(usual.input_usd, usual.total.usd) * runs)
-            estimate = Estimate(explain.most(usual, runs), reading, explain.items(usual))
+            reading = explain.usd(min(usual.input_usd, usual.total.usd) * runs) if explain.has_prices(usual) else None
+            estimate = Estimate(explain.priced(usual, runs), reading, explain.items(usual))
         return Bill(
             runs,
             explain.least(worst, runs),
             _UNKNOWN if unknown else explain.most(worst, runs),
-            _UNKNOWN if unknown else explain.most(plain, runs),
+            _UNKNOWN if unknown else explain.priced(plain, runs),
             explain.items(worst),
             list(worst.held),
             unknown,

@@ -2,11 +2,13 @@
 
 import math
 
+from msgspec.structs import replace
+
 from edgewise.check.bill.cost import Cost, Term
-from edgewise.check.labels import Choice, Facts
+from edgewise.check.labels import Choice, Facts, Labeller
 from edgewise.check.results import Item, Line, Total
 from edgewise.check.source.files import Site
-from edgewise.check.steps import UNKNOWN, Action, Unresolved
+from edgewise.check.steps import UNKNOWN, Action, Ask, Block, Scope, Unresolved, blocks
 
 QUESTIONS = {
     "code": [],
@@ -53,6 +55,26 @@ def reasons(facts: Facts, origins: dict[int, Site]) -> list[Line]:
     return found
 
 
+def only_starts_flows(block: Block, labeller: Labeller) -> bool:
+    """Whether it reaches a model only inside flows, and its label rests on nothing outside them."""
+    flows, pending, seen = [], [block], set()
+    for each in pending:
+        if id(each) not in seen and labeller.facts(each).ask:
+            seen.add(id(each))
+            for step in each:
+                if isinstance(step, Ask):
+                    return False
+                if isinstance(step, Scope) and step.flow:
+                    flows.append(labeller.facts(step.body))
+                else:
+                    pending += blocks(step)
+    return bool(flows) and _grounds(labeller.facts(block)) <= set().union(*map(_grounds, flows))
+
+
+def _grounds(facts: Facts) -> set[Site | None]:
+    return {None, facts.fan_out, *(each.site for each in (facts.choice, facts.cycle) if each)}
+
+
 def unknown(facts: Facts) -> list[Line]:
     found = []
     for step in (facts.unresolved, facts.assumed):
@@ -77,6 +99,15 @@ def most(cost: Cost, runs: int) -> Total:
     return Total(
         whole(total.calls * runs), whole(total.input * runs), whole(total.output * runs), usd(total.usd * runs)
     )
+
+
+def has_prices(cost: Cost) -> bool:
+    return all(term.input_rate < UNKNOWN for term in cost.terms)
+
+
+def priced(cost: Cost, runs: int) -> Total:
+    """With no price, the only dollars in `most` are a `usd` limit, which says nothing of what these calls cost."""
+    return most(cost, runs) if has_prices(cost) else replace(most(cost, runs), usd=None)
 
 
 def least(cost: Cost, runs: int) -> Total:

@@ -10,8 +10,8 @@ from edgewise.check.analysis import Analysis, room_to_read
 from edgewise.check.bill.bounds import Typical
 from edgewise.check.bill.pricing import Pricing, default_model
 from edgewise.check.bill.recorded import recorded
+from edgewise.check.findings import awaits, prompts
 from edgewise.check.findings import lock as locks
-from edgewise.check.findings import prompts
 from edgewise.check.findings.codes import unreadable
 from edgewise.check.findings.inspector import Inspector
 from edgewise.check.reader.program import Entry
@@ -127,6 +127,9 @@ def _check_files(analysis: Analysis, wanted: _Wanted, paths: list[Path]) -> _Par
             program.unreadable[entry.site.source.path] = Unreadable("it is nested too deeply")
     part.findings = inspector.findings
     part.findings += [unreadable(p, program.unreadable[p]) for p in paths if p in program.unreadable]
+    for path in paths:
+        if path not in program.unreadable and (source := program.source(path)):
+            part.findings += awaits.of_file(source, program.coroutines.get(source, {}))
     for site, prompt in program.prompts.items():
         part.findings += prompts.of_agent(site, prompt)
     return part

@@ -95,6 +95,7 @@ class Function(Struct, frozen=True):
     bill: Bill
     questions: list[str]
     recorded: Recorded | None = None
+    only_starts_flows: bool = False  # a module whose model calls and choices are all those of flows
 
 
 class Finding(Struct, frozen=True):

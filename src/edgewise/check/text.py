@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from edgewise.check.explain import QUESTIONS
 from edgewise.check.labels import LABELS
 from edgewise.check.report import Report
@@ -20,9 +22,13 @@ _KINDS = {
 
 
 def lines(report: Report, summary: bool = True) -> Iterator[str]:
-    """In a file that has flows, the other functions that reach a model get one line each."""
+    """In a file that has flows, the other functions that reach a model get one line each.
+
+    A top level that only starts them is left out, or one flow would count as two.
+    """
     with_flows = {each.file for each in report.functions if each.kind == "flow"}
-    listed = [each for each in report.functions if each.label != "code" or each.kind == "flow"]
+    functions = [each for each in report.functions if not (each.only_starts_flows and each.file in with_flows)]
+    listed = [each for each in functions if each.label != "code" or each.kind == "flow"]
     for function in listed:
         yield _heading(function)
         if function.kind == "flow" or function.file not in with_flows:
@@ -36,7 +42,7 @@ def lines(report: Report, summary: bool = True) -> Iterator[str]:
     for finding in report.findings:
         yield from _finding(finding)
     if summary:
-        yield "\n" * bool(report.findings) + _summary(report)
+        yield "\n" * bool(report.findings) + _summary(report, functions)
 
 
 def _heading(function: Function) -> str:
@@ -86,7 +92,7 @@ def _item(function: Function, item: Item) -> str:
 def _totals(bill: Bill) -> Iterator[str]:
     yield f"  {_runs(bill, 'at least')}: {_calls(bill.least.calls)}"
     yield f"  {_runs(bill, 'at most')}: {_total(bill.most)}"
-    if bill.without_retries != bill.most:
+    if bill.without_retries not in (bill.most, replace(bill.most, usd=None)):
         yield f"  {_runs(bill, 'at most, with no retries')}: {_total(bill.without_retries)}"
     if any(item.input_price is None for item in bill.items):
         yield "  The price is unknown. Give --model or --price."
@@ -119,8 +125,8 @@ def _finding(finding: Finding) -> Iterator[str]:
     yield f"  fix: {finding.fix}"
 
 
-def _summary(report: Report) -> str:
-    labels = Counter(each.label for each in report.functions)
+def _summary(report: Report, functions: list[Function]) -> str:
+    labels = Counter(each.label for each in functions)
     severities = Counter(each.severity for each in report.findings)
     counted = ", ".join(f"{labels[label]:,} {label}" for label in LABELS)
     found = f"{plural(severities['error'], 'error')}, {plural(severities['warning'], 'warning')}"

@@ -16,6 +16,7 @@ CODES: dict[str, tuple[Severity, str]] = {
     "uncapped-fan-out": ("error", "Cap the list: ew.map(..., max_items=N), Field(max_length=N) or items[:N]."),
     "unguarded-write": ("error", "Give the tool approval= or allow=, or give the agent a rule on it from ew.rules."),
     "breaks-replay": ("error", "Move it into a function marked @ew.tool, or use ew.now(), ew.random() or ew.sleep()."),
+    "missing-await": ("error", "Put `await` before the call. A tool that is a plain `def` needs it too."),
     "unreadable": ("error", "Mend the file, or leave it out of the paths."),
     "lock": ("error", "Undo the change or, if it is meant, run `edgewise check --write-lock` and commit edges.lock."),
     "no-output-cap": ("warning", "Pass the SDK's output cap, such as max_tokens=."),

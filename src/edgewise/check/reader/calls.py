@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from edgewise.check.reader import containers, definitions, expressions, guesses, hints, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
-from edgewise.check.reader.libraries import library, native, pocketflow
+from edgewise.check.reader.libraries import coroutines, library, native, pocketflow
 from edgewise.check.reader.values import (
     ANY,
     NONE,
@@ -48,6 +48,7 @@ HELPER_DEPTH = 3  # calls in a row into code that reaches no model
 def read(f: Frame, node: ast.Call) -> Value:
     if not isinstance(node.func, ast.Attribute):
         callee = expressions.read(f, node.func)
+        coroutines.note(f, node, callee)
         return invoke(f, callee, _arguments(f, node))
     if isinstance(node.func.value, ast.Call) and dotted(node.func.value.func) == "super":
         return _super(f, node.func.attr, _arguments(f, node))
@@ -55,7 +56,9 @@ def read(f: Frame, node: ast.Call) -> Value:
     args = _arguments(f, node)
     if not owner.refs and (node.func.attr in names.ADDS_MANY or names.ADDS_ONE.match(node.func.attr)):
         containers.touch(f, node.func.value, owner, args.values)
-    return method(f, owner, node.func.attr, args)
+    result = method(f, owner, node.func.attr, args)
+    coroutines.note(f, node, owner, node.func.attr)  # only now has an annotated field been looked at
+    return result
 
 
 def _arguments(f: Frame, node: ast.Call) -> Args:
@@ -392,12 +395,6 @@ def _body(f: Frame, callee: Function, args: Args, helpers: int, blur: bool = Fal
     return frame
 
 
-def defaults(spec: ast.arguments) -> dict[str, ast.expr]:
-    positional = [*spec.posonlyargs, *spec.args]
-    pairs = [*zip(reversed(positional), reversed(spec.defaults), strict=False)]
-    return {arg.arg: node for arg, node in [*pairs, *zip(spec.kwonlyargs, spec.kw_defaults, strict=True)] if node}
-
-
 def _bind(frame: Frame, callee: Function, args: Args) -> None:
     spec = callee.node.args
     positional = [*spec.posonlyargs, *spec.args]
@@ -406,8 +403,7 @@ def _bind(frame: Frame, callee: Function, args: Args) -> None:
         if index < min(len(positional), len(args.positional)):
             value = args.positional[index]
         elif (value := named.pop(parameter.arg, NOTHING)) is NOTHING:
-            default = defaults(spec).get(parameter.arg)
-            value = expressions.quietly(callee.frame, default) if default else ANY
+            value = definitions.default_of(callee, parameter.arg)
             if args.spread:
                 value = join(value, args.spread).blurred()
         if parameter.annotation and value.open and objects.is_unknown(value) and not value.consts:

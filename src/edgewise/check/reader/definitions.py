@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from edgewise.check.reader import calls, expressions, objects, statements
 from edgewise.check.reader.frame import Frame, dotted
 from edgewise.check.reader.libraries import native
-from edgewise.check.reader.values import Args, Class, Function, Obj, Value, refer
+from edgewise.check.reader.values import ANY, Args, Class, Function, Native, Obj, Value, refer
 from edgewise.check.steps import UNKNOWN
 from edgewise.check.tables import names, sdks
 
@@ -21,6 +21,7 @@ def function(f: Frame, node: Def) -> None:
     defined = Function(
         node, f"{outer}.{node.name}" if outer else node.name, f.parent if owner and f.parent else f, owner
     )
+    defined.computed = _computed_defaults(f, node.args)
     f.program.functions.setdefault(f.source, {}).setdefault(node, defined)
     value = refer(defined)
     for decorator in reversed(node.decorator_list):
@@ -30,6 +31,29 @@ def function(f: Frame, node: Def) -> None:
     if defined.attempts != 1 or defined not in value.refs:
         f.program.decorated[node] = value
     f.bind(node.name, value)
+
+
+def lambda_(f: Frame, node: ast.Lambda) -> Value:
+    return refer(Function(node, "<lambda>", f, computed=_computed_defaults(f, node.args)))
+
+
+def defaults(spec: ast.arguments) -> dict[str, ast.expr]:
+    positional = [*spec.posonlyargs, *spec.args]
+    pairs = [*zip(positional[len(positional) - len(spec.defaults) :], spec.defaults, strict=True)]
+    return {arg.arg: node for arg, node in [*pairs, *zip(spec.kwonlyargs, spec.kw_defaults, strict=True)] if node}
+
+
+def _computed_defaults(f: Frame, spec: ast.arguments) -> dict[str, Value]:
+    return {
+        name: expressions.read(f, node)
+        for name, node in defaults(spec).items()
+        if not isinstance(node, ast.Constant) and any(isinstance(part, ast.Call) for part in ast.walk(node))
+    }
+
+
+def default_of(defined: Function, name: str) -> Value:
+    node = defaults(defined.node.args).get(name)
+    return defined.computed.get(name) or (expressions.quietly(defined.frame, node) if node else ANY)
 
 
 def _decorate(f: Frame, node: ast.expr, defined: Function, value: Value) -> Value:
@@ -51,7 +75,14 @@ def _decorate(f: Frame, node: ast.expr, defined: Function, value: Value) -> Valu
         result = calls.invoke(f, decorator, Args(node, [value]))
     finally:
         f.restore(outer)
-    return value if objects.is_unknown(result) else result
+    return _disguised(value) if objects.is_unknown(result) else result
+
+
+def _disguised(value: Value) -> Value:
+    for ref in value.refs:
+        if isinstance(ref, Native):
+            ref.disguised = True
+    return value
 
 
 def _library_decorator(f: Frame, decorator: Obj, defined: Function, value: Value) -> Value:
@@ -65,7 +96,7 @@ def _library_decorator(f: Frame, decorator: Obj, defined: Function, value: Value
             objects.store(f, refer(agent), "tools", f.collection(value, 1))
     elif names.RETRY_DECORATOR.search(decorator.path):
         defined.attempts = _attempts(decorator.args)
-    return value
+    return _disguised(value)
 
 
 def _attempts(args: Args | None) -> float:
@@ -82,6 +113,8 @@ def class_(f: Frame, node: ast.ClassDef) -> None:
     body = Frame(f.program, f.source, f.reading, f)
     body.owner = defined = Class(node, body)
     statements.block(body, node.body)
+    if f.program.labeller.facts(body.steps).ask:  # as in a method's default; declaring fields is no step
+        f.steps += body.steps
     f.bind(node.name, refer(defined))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edgewise.check.reader import calls, containers, hints, loops, objects, statements
+from edgewise.check.reader import calls, containers, definitions, hints, loops, objects, statements
 from edgewise.check.reader.frame import Frame
 from edgewise.check.reader.libraries import pipes, pocketflow, settings
 from edgewise.check.reader.values import (
@@ -19,7 +19,6 @@ from edgewise.check.reader.values import (
     NOTHING,
     Alias,
     Args,
-    Function,
     Grade,
     Text,
     Value,
@@ -345,7 +344,7 @@ READERS: dict[type[ast.expr], Callable[[Frame, Any], Value]] = {
     ast.Await: lambda f, node: read(f, node.value),
     ast.Yield: _yield,
     ast.YieldFrom: _yield,
-    ast.Lambda: lambda f, node: refer(Function(node, "<lambda>", f)),
+    ast.Lambda: lambda f, node: definitions.lambda_(f, node),
     ast.ListComp: lambda f, node: loops.comprehension(f, node),
     ast.SetComp: lambda f, node: loops.comprehension(f, node),
     ast.DictComp: lambda f, node: loops.comprehension(f, node),

@@ -46,7 +46,7 @@ def any_arguments(f: Frame, function: Function) -> Args:
     """Arguments that stand for whatever a caller may pass."""
     spec = function.node.args
     args = Args(function.node, spread=ANY if spec.vararg or spec.kwarg else None)
-    defaults = calls.defaults(spec)
+    defaults = definitions.defaults(spec)
     for index, parameter in enumerate([*spec.posonlyargs, *spec.args, *spec.kwonlyargs]):
         if index == 0 and function.owner and function.binding != "staticmethod":
             owner = function.owner
@@ -61,7 +61,7 @@ def any_arguments(f: Frame, function: Function) -> Args:
             elif isinstance(obj := next(iter(value.refs), None), Obj) and obj.kind == "opaque":
                 obj.path = parameter.arg
             if (default := defaults.get(parameter.arg)) and not isinstance(default, ast.Constant):
-                value = join(value, Value(expressions.quietly(function.frame, default).refs))
+                value = join(value, Value(definitions.default_of(function, parameter.arg).refs))
         if index < len(spec.posonlyargs) + len(spec.args):
             args.positional.append(value)
         else:

@@ -70,6 +70,7 @@ class Program:
         self.near_models: set[ast.AST] = set()
         self.near_files: set[Path] | None = None  # if only these are read
         self.decorated: dict[ast.AST, Value] = {}  # what a definition's name means, where that is not the function
+        self.coroutines: dict[Source, dict[ast.Call, bool]] = {}  # whether each call gives one of edgewise's
         self.libraries: dict[str, Obj] = {}
         self._sources: dict[Path, Source] = {}
         self._modules: dict[Path, Frame] = {}

@@ -220,6 +220,7 @@ class Function(Struct, Ref, eq=False):
     owner: Class | None = None
     binding: Literal["method", "staticmethod", "classmethod", "property"] = "method"
     attempts: float = 1  # under a retrying decorator
+    computed: dict[str, Value] = {}  # the defaults that make a call, which is made once, at the definition
 
     @property
     def site(self) -> Site:
@@ -258,6 +259,7 @@ class Native(Struct, Ref, eq=False):
     settings: Args
     target: Value = field(default_factory=lambda: ANY)
     using: tuple[Args, ...] = ()
+    disguised: bool = False  # under a decorator that was not read, which may do the awaiting
 
 
 def deep(values: Iterable[Value], since: int) -> tuple[Taint, Grade]:
