@@ -4,7 +4,7 @@ import json
 import pytest
 
 import edgewise as ew
-from edgewise.evals import Case, Suite, evaluate
+from edgewise.evals import Build, Case, Suite, evaluate, record, replay
 from tests.evals import shop
 from tests.evals.shop import agent, model, obey
 
@@ -90,6 +90,60 @@ async def test_an_interrupted_eval_resumes_without_repeating_a_write(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])  # as a crash can leave it
     assert (await evaluate(cases, resume=path)).summary.passed == 6 == len(shop.paid)
     assert (await evaluate(cases, resume=path)).ok
+
+
+def booking(made):
+    @ew.tool(undo=lambda: made.append("released"))
+    def hold() -> None:
+        made.append("held")
+
+    @ew.tool(approval=True)
+    def charge() -> None:
+        made.append("charged")
+
+    @ew.flow
+    async def book() -> None:
+        await hold()
+        await charge()
+
+    return book
+
+
+async def test_a_trial_that_ends_waiting_cannot_be_approved_and_undoes_nothing(tmp_path):
+    made, path = [], tmp_path / "r.jsonl"
+    waits = Suite(flow=booking(made), cases=[Case(id="c", status="waiting", calls=["hold", "charge"])])
+    [trial] = (await evaluate(waits, out=path)).trials
+    assert trial.passed and await ew.waiting() == []
+    with pytest.raises(ew.RunConflict, match="no longer waits"):
+        await ew.answer(trial.run, True)
+    assert (await ew.resume(trial.run)).status == "cancelled"
+
+    path.write_bytes(path.read_bytes()[:-20])  # as if it had stopped before the score was stored
+    assert (await evaluate(waits, resume=path)).trials == [trial]
+    _, recording = await record(trial.run, tmp_path / "test_it.py", "app.py:book")
+    assert (await replay(waits.flow, recording)).status == "waiting"
+    assert made == ["held"]
+
+
+async def test_a_case_whose_answer_does_not_fit_leaves_no_question():
+    with pytest.raises(ew.InvalidAnswer):
+        await evaluate(Suite(flow=booking([]), cases=[Case(id="c", answers=["maybe"])]))
+    assert await ew.waiting() == []
+
+
+@pytest.mark.parametrize("setting", ["judge_model", "model"])
+async def test_a_resume_notices_another_judge_only_where_one_judges(tmp_path, setting):
+    def judged_by(name, **expected):
+        judge = model(lambda request: {"reason": "fine", "met": True}, name=name)
+        builds = {"clerk": Build(flow=agent, model=model())}
+        return Suite(builds=builds, cases=[Case(id="c", input="Done", **expected)], **{setting: judge})
+
+    await evaluate(judged_by("test:a"), out=tmp_path / "plain.jsonl")
+    assert (await evaluate(judged_by("test:b"), resume=tmp_path / "plain.jsonl")).ok
+    await evaluate(judged_by("test:a", judge="It is polite."), out=tmp_path / "r.jsonl")
+    assert (await evaluate(judged_by("test:a", judge="It is polite."), resume=tmp_path / "r.jsonl")).ok
+    with pytest.raises(ew.UsageError, match=r"its judge.*has changed"):
+        await evaluate(judged_by("test:b", judge="It is polite."), resume=tmp_path / "r.jsonl")
 
 
 async def test_a_provider_fault_is_not_a_failed_trial(tmp_path):

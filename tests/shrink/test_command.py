@@ -9,7 +9,9 @@ import sys
 import pytest
 
 import edgewise as ew
+from edgewise.evals import Case, Suite, evaluate
 from edgewise.evals.shrink import shrink
+from edgewise.runtime.loading import load
 from edgewise.testing import FunctionModel, call
 from tests.shrink.traces import desk, library, line, write
 
@@ -106,6 +108,54 @@ async def test_several_agents_must_be_told_apart():
     with pytest.raises(ew.UsageError, match=r"--agent first +\(6 runs\)"):
         await shrink()
     assert (await shrink(agent="second")).model_calls_saved > 0
+
+
+async def test_eval_trials_are_not_traffic():
+    async def runs_read(**settings):
+        report = await shrink(**settings)
+        return report.train_runs + report.test_runs
+
+    suite = Suite(flow=agent(), cases=[Case(id=number, input=f"I am M-{number}.") for number in range(6)])
+    await evaluate(suite)
+    with pytest.raises(ew.UsageError, match="only with --eval-trials"):
+        await shrink()
+    for number in range(4):
+        await agent().using(id=f"eval-{number}")(f"I am M-{number}.")
+    await evaluate(suite)
+    assert (await runs_read(), await runs_read(limit=3), await runs_read(eval_trials=True)) == (4, 3, 12)
+
+
+DESK = """
+import edgewise as ew
+from tests.shrink.test_command import agent
+
+helper, other = agent(instructions="Help with {0}."), agent(instructions="Check {0}.")
+
+@ew.flow
+async def handle(id: str) -> str:
+    return await helper(id)
+"""
+
+
+async def test_a_flow_or_an_agent_is_named_by_its_file(tmp_path, monkeypatch):
+    async def runs_read(flow):
+        report = await shrink(flow=f"{tmp_path}/{flow}")
+        return report.train_runs + report.test_runs
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("loans", "fines"):
+        (tmp_path / f"{name}.py").write_text(DESK.format(name))
+    as_a_script = runpy.run_path(str(tmp_path / "loans.py"))
+    for number in range(2):
+        for name in ("helper", "other"):
+            await as_a_script[name](f"M-{number}")
+    for number in range(4):
+        await load(f"{tmp_path}/loans.py:handle")(f"M-{number}")
+    assert (await runs_read("loans.py:handle"), await runs_read("loans.py:helper")) == (4, 6)
+    with pytest.raises(ew.UsageError, match="no finished run"):
+        await runs_read("fines.py:handle")
+    with pytest.raises(ew.UsageError, match="has no flow called handel"):
+        await runs_read("loans.py:handel")
 
 
 def test_the_file_is_what_was_counted_and_edits_are_never_lost(tmp_path):

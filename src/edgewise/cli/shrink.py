@@ -27,8 +27,9 @@ def shrink(
     reads_per_turn: Annotated[float, typer.Option(help="How many extra reads a saved model call is worth.")] = 2.0,
     any_order: Annotated[bool, typer.Option("--any-order", help="Propose even if the order looks random.")] = False,
     count: Annotated[Path | None, typer.Option(metavar="FILE.py", help="Execute and count this file instead.")] = None,
-    flow: Annotated[str | None, typer.Option(help="Only this flow's runs in the journal.")] = None,
+    flow: Annotated[str | None, typer.Option(help="Only this flow's runs: its name, or FILE.py:NAME.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only the agent with this name.")] = None,
+    eval_trials: Annotated[bool, typer.Option("--eval-trials", help="Read eval trials, and no other runs.")] = False,
     limit: Annotated[int, typer.Option(min=1, help="How many of the journal's latest runs to read.")] = 10_000,
     as_json: JsonFlag = False,
 ) -> None:
@@ -50,6 +51,7 @@ def shrink(
                 any_order=any_order,
                 flow=flow,
                 agent=agent,
+                eval_trials=eval_trials,
                 limit=limit,
                 code=files.read(count) if count else None,
             )

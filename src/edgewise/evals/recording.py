@@ -10,6 +10,7 @@ from msgspec import json
 
 from edgewise.evals.lines import FilePath, read_lines
 from edgewise.evals.scoring.checks import shown
+from edgewise.evals.stored import before_closing
 from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History
@@ -48,6 +49,7 @@ _EFFECTS = (r.Sent, r.Began, r.Returned, r.Failed, r.Asked, r.Refused)
 async def record(run_id: str, test: Path | None = None, flow: str | None = None) -> tuple[Path, Path]:
     """Write a pytest file, and the run's records beside it. `flow` names the code if the run does not."""
     run = await control.get_run(run_id)
+    run = before_closing(run) or run
     started = run.records[0]
     assert isinstance(started, r.Started)
     if run.status not in ("done", "waiting", "failed"):

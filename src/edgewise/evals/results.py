@@ -54,7 +54,7 @@ class Trial(_Row, omit_defaults=True, kw_only=True):
     models: tuple[str, ...] = ()
     prompt: str = ""  # a hash of the instructions, the tools and the output's schema
     commit: str = ""
-    setup: str = ""  # a hash of the case and of the choice of model
+    setup: str = ""  # a hash of the case and of the choice of model and judge
     run: str = ""
 
     @property

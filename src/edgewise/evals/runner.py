@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from msgspec import json
 
 from edgewise.evals.results import Key, Results, Spent, Trial
+from edgewise.evals.stored import trial_id
 from edgewise.evals.suites.cases import Build, Case, Suite
 from edgewise.evals.trial import CAP, Unfinished, model_name, run_trial, setup_of
 from edgewise.journal import open_store
@@ -108,14 +109,14 @@ class Runner:
         trial = self.results.trials.get(_key(job))
         if trial and trial.setup != setup_of(self.suite, build, case):
             raise UsageError(
-                f"{self.results.path} cannot be resumed: the case {case.id!r}, or the model of {name}, has changed "
-                "since. Start a new results file."
+                f"{self.results.path} cannot be resumed: the case {case.id!r}, its judge, or the model of {name} has "
+                "changed since. Start a new results file."
             )
         return trial is not None
 
     def _id(self, job: Job) -> str:
         digest = hashlib.sha256(json.encode([_key(job), setup_of(self.suite, job[1], job[2])])).hexdigest()
-        return f"eval-{self.results.header.session}-{digest[:12]}"
+        return trial_id(self.results.header.session, digest)
 
 
 def _key(job: Job) -> Key:

@@ -8,6 +8,7 @@ from edgewise.evals.lines import BadLine, FilePath
 from edgewise.evals.results import Trial
 from edgewise.evals.scoring import trajectory
 from edgewise.evals.scoring.checks import Problem
+from edgewise.evals.stored import trial_id
 from edgewise.evals.suites.cases import Case, Suite
 from edgewise.evals.suites.spelling import never_called
 from edgewise.evals.traces import Trace, read_traces
@@ -54,7 +55,8 @@ async def _score(trial: Trial, trace: Trace, case: Case | None, suite: Suite, ca
     expectations = [suite.expect] * suite.expect.expects_anything + ([case] if case else [])
     judge, criteria = suite.judge_model or suite.model, [each.judge for each in expectations]
     # A verdict is found again by what it was about, so scoring the same runs again pays for none twice.
-    id = f"eval-{_digest(repr((trace.turns, criteria, judge)))[:20]}" if judge and any(criteria) else None
+    about = _digest(repr((trace.turns, criteria, judge))) if judge and any(criteria) else None
+    id = trial_id(about[:8], about[8:]) if about else None
     try:
         await score(trial, trajectory.of_trace(trace), expectations, judge, id, cap)
     except Unfinished as stop:

@@ -12,6 +12,7 @@ from msgspec import json
 from pydantic_core import to_jsonable_python
 
 from edgewise.agent.rule import WAIVER, Rule
+from edgewise.evals import stored
 from edgewise.evals.results import Trial
 from edgewise.evals.scoring import checks, trajectory
 from edgewise.evals.scoring.checks import Problem
@@ -50,6 +51,7 @@ async def run_trial(
     """With an `id`, the same trial again resumes its run. Raises `Unfinished`."""
     trial = Trial(build=name, case=case.id, trial=number, passed=False, unforeseen=case.unforeseen)
     trial.commit, trial.setup = commit_of(build.flow), setup_of(suite, build, case)
+    id = id or stored.trial_id()
     flow = build.flow.using(id=id, model=build.model, deps=case.deps, principal=case.principal).with_options(budget=cap)
     consulted: dict[str, int] = {}
 
@@ -112,6 +114,8 @@ def require_finished(run: Run[Any]) -> None:
 async def _drive(flow: Runnable[..., Any], case: Case) -> Run[Any]:
     args, kwargs = _arguments(flow, case.input)
     run = await flow.run(*args, **kwargs)
+    if waited := stored.before_closing(run):  # the eval stopped before it had stored this trial's score
+        return waited
     while run.status == "waiting":
         question = run.questions[0]
         given = {each.id for each in run.records if isinstance(each, r.Answered)}
@@ -122,8 +126,13 @@ async def _drive(flow: Runnable[..., Any], case: Case) -> Run[Any]:
         elif used < len(case.answers):
             answer = case.answers[used]
         else:
+            await stored.close(run)
             break
-        run = await control.answer_with(flow, question.id, answer, "eval", "")
+        try:
+            run = await control.answer_with(flow, question.id, answer, "eval", "")
+        except errors.InvalidAnswer:
+            await stored.close(run)
+            raise
     return run
 
 
@@ -146,15 +155,19 @@ def _data(value: Any) -> Any:
 
 def model_name(build: Build) -> str:
     options = build.flow.options
-    model = build.model or options.model or options.declared_model or os.environ.get("EDGEWISE_MODEL", "")
-    return model.name if isinstance(model, Model) else model
+    return _name(build.model or options.model or options.declared_model)
+
+
+def _name(model: Model | str | None) -> str:
+    return model.name if isinstance(model, Model) else model or os.environ.get("EDGEWISE_MODEL", "")
 
 
 def setup_of(suite: Suite, build: Build, case: Case) -> str:
-    """Changes when a stored trial no longer speaks for this case on this model."""
+    """Changes when a stored trial no longer speaks for this case, on this model and before this judge."""
     parts = [each.model_dump(exclude_unset=True, exclude={"deps", "check", "rules"}) for each in (suite.expect, case)]
     rules = [rule.description for each in (suite.expect, case) for rule in each.rules]
-    data = _data([model_name(build), build.flow.name, parts, rules])
+    judges = [_name(suite.judge_model or suite.model)] if suite.expect.judge or case.judge else []
+    data = _data([model_name(build), build.flow.name, parts, rules, *judges])
     return hashlib.sha256(json.encode(data, order="sorted")).hexdigest()[:8]
 
 

@@ -10,6 +10,7 @@ from edgewise.evals.lines import FilePath
 from edgewise.evals.shrink.journal import Recording, read_journal
 from edgewise.evals.shrink.report import Report, analyse
 from edgewise.evals.shrink.runs import run_of, split
+from edgewise.evals.shrink.selection import select
 from edgewise.evals.traces import read_traces
 from edgewise.journal import open_store
 from edgewise.types.errors import UsageError
@@ -29,6 +30,7 @@ async def shrink(
     any_order: bool = False,
     flow: str | None = None,
     agent: str | None = None,
+    eval_trials: bool = False,
     limit: int = 10_000,
     code: str | None = None,
 ) -> Report:
@@ -40,16 +42,23 @@ async def shrink(
         writes: Tools that code must not call.
         reads_per_turn: How many extra reads one saved model call is worth.
         any_order: Propose lookups even if the order of the tool calls looks random.
-        flow: Which of the journal's flows to read.
+        flow: Which of the journal's flows to read, by name or as FILE.py:NAME. That may also be an agent.
         agent: Which of its agents, by name.
+        eval_trials: Read the runs that evals made, in place of all the others.
         limit: How many of the journal's latest runs to read.
         code: The source of a prefetch module to execute and count, in place of learning one.
     """
     if not 0 < reads_per_turn < float("inf"):
         raise UsageError(f"The extra reads that a turn is worth must be a number above 0, not {reads_per_turn}.")
-    if traces is not None and (flow or agent):
-        raise UsageError("--flow and --agent choose among the journal's runs, so they do not go with a trace file.")
-    recording = _read(traces) if traces is not None else await read_journal(open_store(), flow, agent, limit)
+    if traces is not None and (flow or agent or eval_trials):
+        raise UsageError(
+            "--flow, --agent and --eval-trials choose among the journal's runs, so they do not go with a trace file."
+        )
+    if traces is None:
+        store = open_store()
+        recording = await read_journal(store, await select(store, flow, agent, eval_trials), limit)
+    else:
+        recording = _read(traces)
     notes = [f"{recording.shrunk} runs in which code already read ahead were left out."] * bool(recording.shrunk)
     train, held_out = split(recording.runs) if test is None else (recording.runs, _read(test).runs)
     if not (train and held_out):

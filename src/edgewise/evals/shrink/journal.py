@@ -8,6 +8,8 @@ from msgspec import Struct, field
 
 from edgewise.evals.shrink.effects import Effect
 from edgewise.evals.shrink.runs import BYTES_PER_TOKEN, Run, Step, call_of, tokens_of
+from edgewise.evals.shrink.selection import Selection
+from edgewise.evals.stored import is_trial
 from edgewise.evals.traces import parsed
 from edgewise.journal import records as r
 from edgewise.journal.history import enclosing
@@ -15,6 +17,7 @@ from edgewise.journal.store import RunFilter, Store
 from edgewise.journal.transcript import PREFETCH, position_of, transcript
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Message
+from edgewise.types.wording import plural
 
 PAGE = 500
 
@@ -25,27 +28,32 @@ class Recording(Struct):
     shrunk: int = 0  # agent calls that were left out, because code already read ahead in them
 
 
-async def read_journal(store: Store, flow: str | None, agent: str | None, limit: int) -> Recording:
+async def read_journal(store: Store, wanted: Selection, limit: int) -> Recording:
     """The calls of one agent in the latest `limit` runs that ended. A run passed if it ended without a failure."""
-    agents: defaultdict[tuple[str, str], Recording] = defaultdict(Recording)
-    where = RunFilter(name=flow)
-    while limit > 0 and (page := await store.runs(where, min(PAGE, limit))):
-        where.before, limit = page[-1].id, limit - len(page)
-        for info in page:
+    agents: defaultdict[str, Recording] = defaultdict(Recording)
+    where, passed_over = RunFilter(name=wanted.flow), False
+    while limit > 0 and (page := await store.runs(where, PAGE)):
+        chosen = [info for info in page if is_trial(info.id) == wanted.trials]
+        passed_over |= len(chosen) < len(page)
+        for info in chosen[:limit]:
             if info.status in ("done", "failed"):
                 records = await store.records(info.id)
                 for opened, config in _agents(records):
-                    if agent in (None, opened.name):
-                        _add(agents[info.name, opened.name], records, opened.key, config, info.status == "done")
-    found = {names: each for names, each in agents.items() if each.runs or each.shrunk}
+                    if group := wanted.group(info.name, records, opened, config):
+                        _add(agents[group], records, opened.key, config, info.status == "done")
+        where.before, limit = page[-1].id, limit - len(chosen)
+    found = {group: each for group, each in agents.items() if each.runs or each.shrunk}
     if len(found) > 1:
-        counts = Counter({f"--flow {flow} --agent {name}": len(each.runs) for (flow, name), each in found.items()})
-        listed = "".join(f"\n  {choice}  ({count} runs)" for choice, count in counts.most_common())
+        counts = Counter({group: len(each.runs) for group, each in found.items()})
+        listed = "".join(f"\n  {choice}  ({plural(count, 'run')})" for choice, count in counts.most_common())
         raise UsageError(f"The journal has runs of several agents. Choose one:{listed}")
     if not found:
-        chosen = " that matches --flow and --agent" * bool(flow or agent)
+        what = "eval trial" if wanted.trials else "run"
+        matching = " that matches --flow and --agent" * bool(wanted.flow or wanted.agent or wanted.code)
+        hint = " Its eval trials are read only with --eval-trials." * (passed_over and not wanted.trials)
         raise UsageError(
-            f"The journal has no finished run of an agent with tools{chosen}. `edgewise runs` lists its runs."
+            f"The journal has no finished {what} of an agent with tools{matching}. "
+            f"`edgewise runs` lists its runs.{hint}"
         )
     return found.popitem()[1]
 
