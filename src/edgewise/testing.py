@@ -7,18 +7,16 @@ from typing import Any
 from msgspec import structs
 
 from edgewise.agent.rule import Named, name_of
-from edgewise.agent.window import setup_size, size_of
+from edgewise.agent.window import setup_size
 from edgewise.models.model import Model, forbid_live_calls
-from edgewise.models.prices import Price
+from edgewise.models.prices import FREE
 from edgewise.models.provider import Request
 from edgewise.runtime.callbacks import resolved
 from edgewise.runtime.shapes import shape_of
 from edgewise.types.errors import UsageError
-from edgewise.types.messages import Message, Reply, Tokens, ToolCall
+from edgewise.types.messages import Message, Reply, Tokens, ToolCall, size_of
 
 __all__ = ["FunctionModel", "Request", "ScriptedModel", "call", "forbid_live_calls"]
-
-FREE = Price(input=0, output=0)
 
 
 def _json(value: Any) -> str:

@@ -7,11 +7,11 @@ from itertools import count
 import pytest
 
 import edgewise as ew
-from edgewise.agent.window import setup_size, size_of
+from edgewise.agent.window import setup_size
 from edgewise.check import check_flow
 from edgewise.runtime.loading import load
 from edgewise.testing import FunctionModel
-from edgewise.types.messages import Message, Reply, Tokens, ToolCall
+from edgewise.types.messages import Message, Reply, Tokens, ToolCall, size_of
 
 PRICE = ew.Price(3, 15)
 SEEDS = range(int(os.environ.get("SOUNDNESS_SEEDS", "80")))

@@ -272,6 +272,12 @@ async def test_a_reply_that_ends_exactly_at_its_cap_was_cut_whatever_it_is_calle
     ]
 
 
+async def test_a_server_that_bills_the_whole_cap_for_a_short_reply_has_not_cut_it(server):
+    reply = {"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}]}
+    billed = Http(reply | {"usage": {"prompt_tokens": 5, "completion_tokens": 300}})
+    assert (await server.model("chat", billed).complete(request(max_tokens=300))).stop == "end"
+
+
 @pytest.mark.parametrize(("cap", "stop"), [(15, "length"), (16, "end"), (10, "end")])
 async def test_a_server_that_reasons_beyond_its_cap_or_ignores_it_can_still_finish(server, cap, stop):
     assert (await server.model("chat", DONE).complete(request(max_tokens=cap))).stop == stop  # 5 of 20 are reasoning

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ class Toolbox:
     def _index(self, given: Sequence[Callable[..., Any]], complete: bool = False) -> None:
         tools = [t if isinstance(t, Tool) else Delegate(t) if isinstance(t, Runnable) else Tool(t) for t in given]
         names = [tool.name for tool in tools]
-        if twice := {name for name in names if names.count(name) > 1}:
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise UsageError(f"Two tools are called {twice.pop()}. Give one another name=.")
         self.by_name = dict(zip(names, tools, strict=True))
         self.offered: dict[str, Tool[..., Any]] = {}

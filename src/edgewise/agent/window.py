@@ -9,27 +9,13 @@ from edgewise.journal.transcript import EVICTED, evict
 from edgewise.models.model import Model
 from edgewise.models.provider import Request, Setup
 from edgewise.types.errors import UsageError
-from edgewise.types.messages import Message
-
-PER_MESSAGE = 32  # tokens of framing around a message or a call
-
-
-def _bytes(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
-
-
-def size_of(message: Message) -> int:
-    """The most tokens that a message's text can be: no tokenizer makes more than one from a byte."""
-    size = PER_MESSAGE + _bytes(message.text) + len(message.call_id)
-    for call in message.calls:
-        size += PER_MESSAGE + len(call.id) + _bytes(call.name) + _bytes(call.arguments)
-    return size + len(r.encode(message.opaque)) if message.opaque else size
+from edgewise.types.messages import PER_MESSAGE, Message, size_of, utf8_size
 
 
 def setup_size(setup: Setup) -> int:
     cache = vars(setup)
     if "size" not in cache:
-        cache["size"] = _bytes(setup.instructions) + PER_MESSAGE * (1 + len(setup.tools))
+        cache["size"] = utf8_size(setup.instructions) + PER_MESSAGE * (1 + len(setup.tools))
         cache["size"] += len(r.encode([setup.tools, setup.output])) if setup.tools or setup.output else 0
     size: int = cache["size"]
     return size
@@ -109,7 +95,7 @@ class Window:
         """Evict up to the given points, as `transcript.evict` does."""
         for message in self.messages[self.upto : upto]:
             if message.role == "tool" and len(message.text) > len(EVICTED):
-                self._size -= _bytes(message.text) - len(EVICTED)
+                self._size -= utf8_size(message.text) - len(EVICTED)
                 self._counted += len(EVICTED)
         while self._blocks and self._blocks[0].end <= upto:
             block = self._blocks.pop(0)

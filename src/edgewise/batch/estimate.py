@@ -4,7 +4,7 @@ from itertools import chain, islice
 from statistics import fmean
 from typing import Any
 
-from edgewise.agent.window import setup_size, size_of
+from edgewise.agent.window import setup_size
 from edgewise.batch.inputs import Inputs
 from edgewise.batch.plan import Planner
 from edgewise.batch.report import Estimate
@@ -15,7 +15,7 @@ from edgewise.runtime.function import Function
 from edgewise.runtime.rehearsal import rehearse
 from edgewise.types import defaults
 from edgewise.types.errors import UsageError
-from edgewise.types.messages import Tokens
+from edgewise.types.messages import Tokens, size_of
 
 SAMPLE = 500  # rows whose prompts are built
 BYTES_A_TOKEN = 4

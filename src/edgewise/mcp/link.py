@@ -85,7 +85,7 @@ class Link:
         except Exception as error:
             failure = error  # raised outside this block, so that no traceback shows the original
         else:
-            return types.CallToolResult.model_validate(self._hidden(_data(result)))
+            return types.CallToolResult.model_validate(self._hidden(_data(result))) if self._tokens else result
         problem, lost_session = self._describe(failure), isinstance(failure, SessionNotFoundError)
         if lost_session or (isinstance(failure.__cause__, TurnedAway) and callable(self._token)):
             self._retire(client)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from msgspec import Struct, convert, to_builtins
+from msgspec import Struct, convert, json, to_builtins
 
 from edgewise.types.errors import UsageError
 
@@ -69,6 +69,21 @@ class Message(Struct, Storable, omit_defaults=True):
     call_id: str = ""
     failed: bool = False  # on a tool message: the text describes an error
     opaque: dict[str, Any] | None = None
+
+
+PER_MESSAGE = 32  # tokens of framing around a message or a call
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def size_of(message: Message) -> int:
+    """The most tokens that a message's text can be: no tokenizer makes more than one from a byte."""
+    size = PER_MESSAGE + utf8_size(message.text) + len(message.call_id)
+    for call in message.calls:
+        size += PER_MESSAGE + len(call.id) + utf8_size(call.name) + utf8_size(call.arguments)
+    return size + len(json.encode(message.opaque)) if message.opaque else size
 
 
 class Tokens(Struct, frozen=True, array_like=True, omit_defaults=True):

@@ -13,7 +13,7 @@ from edgewise.models.provider import Request
 from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.text import Text
 from edgewise.types.errors import ReplyLost
-from edgewise.types.messages import Reply, Tokens
+from edgewise.types.messages import Message, Reply, Tokens, size_of
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -70,15 +70,18 @@ class Reader(ABC):
     @abstractmethod
     def reply(self) -> Reply: ...
 
-    def _used_cap(self, tokens: Tokens | None, *, finished: bool = False) -> bool:
-        """Whether the usage shows a cut. vLLM and LiteLLM may say that such a reply `finished`.
+    def _used_cap(self, tokens: Tokens | None, finished: Message | None = None) -> bool:
+        """Whether the usage shows a cut. vLLM and LiteLLM may say that such a message is `finished`.
 
-        That word is believed of a reply that ran past the cap, since then the cap is not what stopped it. Some
-        models' caps leave out their reasoning.
+        That word is believed of one that ran past the cap, or is too short to have filled it, since then the cap is
+        not what stopped it. Some models' caps leave out their reasoning.
         """
         if tokens is None or not (cap := self.request.max_tokens):
             return False
-        return cap in (tokens.output, tokens.output - tokens.reasoning) if finished else cap <= tokens.output
+        if finished is None:
+            return cap <= tokens.output
+        shown = tokens.output - tokens.reasoning
+        return cap in (tokens.output, shown) and (bool(finished.opaque) or shown <= size_of(finished))
 
 
 def decode(decoder: Decoder[T], data: bytes, tidy: Callable[[Json], None] | None = None) -> T:

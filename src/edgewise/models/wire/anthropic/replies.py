@@ -130,13 +130,14 @@ class AnthropicReader(Reader):
                 layout.append(start | {"input": decode(_bodies, streamed.encode())} if streamed else start)
         opaque = {self.key: layout} if any("type" in block for block in layout) else None
         text, tokens, stop = self.text.whole(), self._tokens(), stop_of(self._stop or "")
-        if stop == "end" and self._used_cap(tokens, finished=bool(self._stop)):
+        message = Message("assistant", text, calls=tuple(calls), opaque=opaque)
+        if stop == "end" and self._used_cap(tokens, message if self._stop else None):
             stop = "length"
         elif not self._stop and self._unclosed:  # a gateway closed the message when its own source broke off
             raise ReplyLost("the reply stopped inside a block.")
         elif stop == "end" and not calls and (self._stop == "tool_use" or leaks_call(text, self.request.setup)):
             stop = "malformed"
-        return Reply(Message("assistant", text, calls=tuple(calls), opaque=opaque), tokens, stop)
+        return Reply(message, tokens, stop)
 
     def _tokens(self) -> Tokens | None:
         names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")

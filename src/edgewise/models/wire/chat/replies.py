@@ -13,7 +13,7 @@ from edgewise.models.wire.failures import Reported
 from edgewise.models.wire.reader import Json, Reader, decode
 from edgewise.models.wire.text import mend
 from edgewise.types.errors import ReplyLost
-from edgewise.types.messages import Message, Reply, Stop, Tokens, ToolCall
+from edgewise.types.messages import Message, Reply, Stop, Tokens
 
 
 class _Delta(Struct, gc=False):
@@ -198,24 +198,24 @@ class ChatReader(Reader):
             self._add(self._summary)
         text, tokens, setup = self.text.whole(), self._tokens(), self.request.setup
         calls = self._calls.whole(self.key)
-        stop = self._stop(text, calls, tokens)
+        opaque = {self.key: {name: _join(values) for name, values in self._echoed.items()}} if self._echoed else None
+        stop = self._stop(Message("assistant", text, calls=tuple(calls), opaque=opaque), tokens)
         if calls and setup.output is not None:
             name = answer_name(setup)
             # An answer given beside other calls was written without their results, so it is dropped.
             if not (others := [call for call in calls if call.name != name]):
                 text = calls[-1].arguments or "{}"
             calls = others
-        opaque = {self.key: {name: _join(values) for name, values in self._echoed.items()}} if self._echoed else None
         return Reply(Message("assistant", self._refusal or text, calls=tuple(calls), opaque=opaque), tokens, stop)
 
-    def _stop(self, text: str, calls: list[ToolCall], tokens: Tokens | None) -> Stop:
-        finish = self._finish
+    def _stop(self, message: Message, tokens: Tokens | None) -> Stop:
+        text, calls, finish = message.text, message.calls, self._finish
         if self._refusal:
             return "refused"
         for reason in self._reasons:
             if (stop := stop_of(reason)) != "end":
                 return stop
-        if self._used_cap(tokens, finished=finish in ("stop", "tool_calls")):
+        if self._used_cap(tokens, message if finish in ("stop", "tool_calls") else None):
             return "length"
         if not finish and self._streamed and self._calls.awaits_arguments():
             raise ReplyLost("the reply stopped before a call's arguments.")
