@@ -11,9 +11,10 @@ from typing import Any
 
 from edgewise.agent.rule import Evidence, Named, Rule, name_of
 from edgewise.runtime.callbacks import call_with_some
-from edgewise.runtime.shapes import shape_of
-from edgewise.runtime.state import ToolUse
+from edgewise.runtime.gate.state import ToolUse
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types.errors import UsageError
+from edgewise.types.wording import plural
 
 __all__ = ["Rule", "ToolUse", "after", "at_most", "cites", "mentions", "must_call", "require", "sourced"]
 
@@ -34,7 +35,7 @@ def at_most(tool: Named, n: int) -> Rule:
 
     def test(_: Any, seen: Evidence) -> str | None:
         count = sum(call.name == name for call in seen.own)
-        return None if count < n else f"{name} may be called at most {n} time{'s' * (n != 1)}. Go on without it."
+        return None if count < n else f"{name} may be called at most {plural(n, 'time')}. Go on without it."
 
     return Rule(f"at_most({name}, {n})", name, test)
 

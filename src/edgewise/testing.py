@@ -12,7 +12,7 @@ from edgewise.models.model import Model, forbid_live_calls
 from edgewise.models.prices import FREE
 from edgewise.models.provider import Request
 from edgewise.runtime.callbacks import resolved
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Message, Reply, Tokens, ToolCall, size_of
 

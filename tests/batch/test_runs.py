@@ -143,7 +143,7 @@ async def test_a_fault_that_will_hit_every_row_stops_the_job_at_once(rows, fault
 
 
 async def test_an_outage_stops_the_job_and_keeps_what_was_done(rows, monkeypatch):
-    monkeypatch.setattr("edgewise.runtime.model_call.backoff", lambda *_: None)
+    monkeypatch.setattr("edgewise.runtime.gate.model_call.backoff", lambda *_: None)
     source = rows(200)
     failing = model(lambda text: "card" if int(text.split()[1]) <= 20 else ew.Unavailable("down"))
     report = await job(source, failing, concurrency=4).run()

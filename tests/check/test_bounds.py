@@ -2,7 +2,7 @@ import pytest
 
 import edgewise as ew
 from edgewise.check import check, check_flow
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.testing import FunctionModel
 from edgewise.types import defaults
 from edgewise.types.messages import Message, Reply, Tokens

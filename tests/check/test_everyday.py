@@ -7,7 +7,7 @@ import pytest
 
 import edgewise as ew
 from edgewise.check import check_flow
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.testing import FunctionModel
 from edgewise.types.messages import Message, Reply, Tokens
 

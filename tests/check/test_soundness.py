@@ -9,7 +9,7 @@ import pytest
 import edgewise as ew
 from edgewise.agent.window import setup_size
 from edgewise.check import check_flow
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.testing import FunctionModel
 from edgewise.types.messages import Message, Reply, Tokens, ToolCall, size_of
 
@@ -170,7 +170,7 @@ async def spend(project, seed: int, greedy: bool):
 @pytest.fixture(autouse=True)
 def _in_memory(monkeypatch):
     monkeypatch.setenv("EDGEWISE_STORE", "memory")
-    monkeypatch.setattr("edgewise.runtime.model_call.backoff", lambda error, tries: 0)
+    monkeypatch.setattr("edgewise.runtime.gate.model_call.backoff", lambda error, tries: 0)
 
 
 async def test_the_bound_is_never_passed(project):

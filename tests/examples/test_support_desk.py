@@ -8,7 +8,7 @@ import pytest
 
 import edgewise as ew
 from edgewise import mcp
-from edgewise.runtime.loading import load_module
+from edgewise.runtime.driving.loading import load_module
 from edgewise.testing import FunctionModel, call
 from tests.server.support import EVENTS, TOKENS, all_events, bearer, serve, text_of  # noqa: F401
 

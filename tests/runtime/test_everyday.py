@@ -9,7 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 import edgewise as ew
-from edgewise.runtime import entries
+from edgewise.runtime.driving import entries
 from edgewise.testing import ScriptedModel
 
 

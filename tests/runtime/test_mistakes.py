@@ -5,7 +5,7 @@ import gc
 import pytest
 
 import edgewise as ew
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.testing import ScriptedModel
 
 

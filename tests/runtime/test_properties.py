@@ -11,7 +11,7 @@ from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.models import retry
-from edgewise.runtime import model_call
+from edgewise.runtime.gate import model_call
 from edgewise.testing import FunctionModel, call
 
 PRICE = ew.Price(input=3, output=15, cache_write=3.75)

@@ -11,7 +11,7 @@ import pytest
 import edgewise as ew
 from edgewise.evals import Case, Suite, evaluate
 from edgewise.evals.shrink import shrink
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.testing import FunctionModel, call
 from tests.shrink.traces import desk, library, line, write
 

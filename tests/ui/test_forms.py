@@ -9,7 +9,7 @@ from msgspec import UNSET
 from pydantic import BaseModel, Field
 
 import edgewise as ew
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.server.ui.forms import form_for
 
 

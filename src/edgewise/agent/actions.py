@@ -12,8 +12,8 @@ from edgewise.agent.toolbox import Delegate, Toolbox
 from edgewise.journal import records as r
 from edgewise.journal.history import Recorded
 from edgewise.journal.transcript import cut, show
-from edgewise.runtime.branch import Branch
-from edgewise.runtime.tool_call import ToolCaller, replay_use
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.tool_call import ToolCaller, replay_use
 from edgewise.types.errors import Blocked, Denied, InvalidArguments, NotStorable, ToolFailed
 from edgewise.types.messages import Message, ToolCall
 

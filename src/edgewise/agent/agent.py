@@ -21,14 +21,14 @@ from edgewise.journal.transcript import Opening
 from edgewise.models.model import Model
 from edgewise.models.provider import Setup
 from edgewise.prefetch import Prefetch
-from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import resolved
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.scope import announce
 from edgewise.runtime.limits import Limits, as_limits, to_seconds
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Options, Runnable
-from edgewise.runtime.scope import announce
-from edgewise.runtime.shapes import Shape, shape_of
 from edgewise.runtime.tool import ToolSource
+from edgewise.runtime.typed.shapes import Shape, shape_of
 from edgewise.types import defaults
 from edgewise.types.errors import EdgewiseError, UsageError
 from edgewise.types.events import Event

@@ -8,10 +8,10 @@ from msgspec import Struct, json
 from edgewise.agent.guards import guard_data
 from edgewise.agent.referee import Referee
 from edgewise.journal import records as r
-from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import is_complaint, resolved
 from edgewise.runtime.failures import is_masked
-from edgewise.runtime.shapes import Shape, explain, same_json
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.typed.shapes import Shape, explain, same_json
 from edgewise.types import errors
 
 if TYPE_CHECKING:

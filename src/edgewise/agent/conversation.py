@@ -10,8 +10,8 @@ from msgspec import structs
 
 from edgewise.journal import records as r
 from edgewise.journal.transcript import Opening, transcript
-from edgewise.runtime.branch import Branch
-from edgewise.runtime.driver import owner_of
+from edgewise.runtime.driving.driver import owner_of
+from edgewise.runtime.gate.branch import Branch
 
 
 @dataclass(frozen=True)

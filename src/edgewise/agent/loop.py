@@ -13,9 +13,9 @@ from edgewise.journal import records as r
 from edgewise.journal.transcript import Opening, is_usable
 from edgewise.models.model import Model
 from edgewise.models.provider import Setup
-from edgewise.runtime.branch import Branch
-from edgewise.runtime.model_call import Turn, call_model, give_up, recorded_call
-from edgewise.runtime.scope import BY_DEFAULT, over
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.model_call import Turn, call_model, give_up, recorded_call
+from edgewise.runtime.gate.scope import BY_DEFAULT, over
 from edgewise.types import defaults, errors
 from edgewise.types.events import Text
 from edgewise.types.messages import Message

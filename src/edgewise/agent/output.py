@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import DecodeError, Raw, json
 
-from edgewise.runtime.hints import draws_defaults
-from edgewise.runtime.shapes import Shape
+from edgewise.runtime.typed.hints import draws_defaults
+from edgewise.runtime.typed.shapes import Shape
 
 FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 

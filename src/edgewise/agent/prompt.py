@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import ValidationError, convert
 
-from edgewise.runtime.shapes import same_json, shape_of
+from edgewise.runtime.typed.shapes import same_json, shape_of
 from edgewise.types.errors import InvalidArguments
 from edgewise.types.messages import Media, Message
 

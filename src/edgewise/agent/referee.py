@@ -6,7 +6,7 @@ from typing import Any
 
 from edgewise.agent.rule import WAIVER, Evidence, Rule
 from edgewise.journal import records as r
-from edgewise.runtime.branch import Branch
+from edgewise.runtime.gate.branch import Branch
 from edgewise.types.errors import RuleBroken
 from edgewise.types.events import Note
 

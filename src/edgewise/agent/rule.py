@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from edgewise.runtime.state import ToolUse
+from edgewise.runtime.gate.state import ToolUse
 
 Named = str | Callable[..., Any]
 

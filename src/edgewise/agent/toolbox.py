@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from edgewise.agent.rule import Rule
-from edgewise.runtime.branch import CURRENT
 from edgewise.runtime.function import Function
+from edgewise.runtime.gate.branch import CURRENT
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.tool import Tool, ToolSource
 from edgewise.types.errors import LimitExceeded, ToolError, UsageError

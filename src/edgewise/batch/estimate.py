@@ -11,8 +11,8 @@ from edgewise.batch.report import Estimate
 from edgewise.batch.tally import Tally
 from edgewise.batch.worklist import Worklist
 from edgewise.check import Bill, check_flow
+from edgewise.runtime.driving.rehearsal import rehearse
 from edgewise.runtime.function import Function
-from edgewise.runtime.rehearsal import rehearse
 from edgewise.types import defaults
 from edgewise.types.errors import UsageError
 from edgewise.types.messages import Tokens, size_of

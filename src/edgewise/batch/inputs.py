@@ -8,7 +8,7 @@ from msgspec import json
 
 from edgewise.batch.cells import Row, as_text, find_column, require_column
 from edgewise.runtime.function import Function
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types.errors import InvalidArguments, UsageError
 
 _encode = json.Encoder(enc_hook=str, order="sorted").encode

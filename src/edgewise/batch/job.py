@@ -27,8 +27,8 @@ from edgewise.batch.tally import Tally
 from edgewise.batch.target import Layout, Target
 from edgewise.batch.worklist import Worklist
 from edgewise.journal import open_store
-from edgewise.runtime.branch import CURRENT
 from edgewise.runtime.function import Function
+from edgewise.runtime.gate.branch import CURRENT
 from edgewise.types.errors import EdgewiseError, UsageError
 
 MOST_CONCURRENCY = 2000  # the connections that a process keeps to its providers

@@ -12,7 +12,7 @@ from msgspec import Struct, json
 
 from edgewise.batch.cells import as_text, digest, fingerprint
 from edgewise.journal.store import Store
-from edgewise.runtime.driver import new_id
+from edgewise.runtime.driving.driver import new_id
 from edgewise.types.messages import Message
 
 OWNER = "edgewise.batch"

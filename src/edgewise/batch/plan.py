@@ -14,9 +14,9 @@ from edgewise.batch.worklist import Item, Worklist
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Store
-from edgewise.runtime.driver import owner_of
+from edgewise.runtime.driving.driver import owner_of
+from edgewise.runtime.driving.rehearsal import rehearse
 from edgewise.runtime.function import Function
-from edgewise.runtime.rehearsal import rehearse
 from edgewise.types.errors import InvalidArguments, NotStorable, ReplayMismatch, UsageError
 
 Redo = Literal["stale", "all"] | None

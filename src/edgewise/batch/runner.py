@@ -14,12 +14,12 @@ from edgewise.batch.worklist import Item, Worklist
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.models.retry import LONGEST_WAIT
+from edgewise.runtime.driving.watch import WATCH
 from edgewise.runtime.failures import describe
 from edgewise.runtime.function import Function
+from edgewise.runtime.gate.state import Paused, Sink
 from edgewise.runtime.limits import Meter
 from edgewise.runtime.run import Run
-from edgewise.runtime.state import Paused, Sink
-from edgewise.runtime.watch import WATCH
 from edgewise.types import errors
 from edgewise.types.events import Note, Progress
 

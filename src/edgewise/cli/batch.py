@@ -15,7 +15,7 @@ import typer
 import edgewise as ew
 from edgewise.cli import output
 from edgewise.cli.output import JsonFlag, ModelOption, brief, dollars, say
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.types.wording import plural
 
 if TYPE_CHECKING:

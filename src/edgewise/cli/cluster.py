@@ -16,7 +16,7 @@ from edgewise.cli import output as out
 from edgewise.journal import open_store
 from edgewise.journal.sqlite.file import private_folder
 from edgewise.journal.sqlite.store import SqliteStore
-from edgewise.runtime.loading import load_module, runnables
+from edgewise.runtime.driving.loading import load_module, runnables
 from edgewise.types.errors import UsageError
 from edgewise.types.extras import needs
 

@@ -11,6 +11,7 @@ import edgewise as ew
 from edgewise.cli import output as out
 from edgewise.cli.output import brief, say
 from edgewise.types import events
+from edgewise.types.wording import plural
 
 _OUTCOMES = """'{"result": ...}' if it did. If it did not: failed, or retry to run it again"""
 
@@ -47,7 +48,7 @@ def print_outcome(result: ew.Run[Any], *, err: bool = True) -> None:
         say(f"error: {document['error']['message']}", err=err, fg="red")
     for question in result.questions if result.status == "waiting" else ():
         print_question(question, err=err)
-    calls = f"{usage.calls} model call{'s' * (usage.calls != 1)}"
+    calls = plural(usage.calls, "model call")
     marked = ", best effort" if result.best_effort else ""
     say(f"run {result.id} {result.status}{marked}: {calls}, {out.spend(usage)}", err=err, bold=True)
 

@@ -14,8 +14,8 @@ from edgewise.cli.outcome import print_event, print_outcome, print_own_frames
 from edgewise.cli.output import JsonFlag, ModelOption, RunId, say
 from edgewise.journal.records import Started
 from edgewise.runtime import control
+from edgewise.runtime.driving.loading import load, load_entry
 from edgewise.runtime.function import Function
-from edgewise.runtime.loading import load, load_entry
 from edgewise.runtime.runnable import Runnable
 
 MaxUsd = Annotated[float | None, typer.Option(help="A dollar limit for the run, besides those in the code.")]

@@ -13,6 +13,7 @@ from edgewise.cli import output as out
 from edgewise.cli.outcome import print_question
 from edgewise.journal.store import RunInfo
 from edgewise.types.trace import Status
+from edgewise.types.wording import plural
 
 
 def runs(
@@ -37,7 +38,7 @@ def runs(
             raise ew.UsageError("--delete, --forget and --prune take no filters.")
         age = None if prune is None else timedelta(days=prune)
         count = asyncio.run(ew.delete(delete, principal=forget, older_than=age))
-        return out.print_json({"deleted": count}) if as_json else out.say(f"Deleted {count} run{'s' * (count != 1)}.")
+        return out.print_json({"deleted": count}) if as_json else out.say(f"Deleted {plural(count, 'run')}.")
     if waiting:
         if status or flow:
             raise ew.UsageError("--waiting lists questions, and takes only --principal. Try --status waiting.")

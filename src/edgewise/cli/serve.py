@@ -12,6 +12,7 @@ from msgspec import json
 from edgewise.cli import output as out
 from edgewise.cli.served import app_for, load_object
 from edgewise.types.errors import UsageError
+from edgewise.types.wording import plural
 
 Host = Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs auth.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")]
@@ -81,7 +82,7 @@ def serve(
 
     async def stop() -> None:
         if count := len(app.service.jobs):
-            out.say(f"Waiting for {count} run{'s' * (count != 1)} to finish. Ctrl-C stops at once.", err=True)
+            out.say(f"Waiting for {plural(count, 'run')} to finish. Ctrl-C stops at once.", err=True)
         await app.drain()
 
     with out.prints_to_stderr(as_json) as stdout:

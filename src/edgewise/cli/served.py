@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from edgewise.runtime.loading import load_module, runnables, split_name
+from edgewise.runtime.driving.loading import load_module, runnables, split_name
 from edgewise.types.errors import UsageError
 from edgewise.types.extras import needs
 

@@ -15,8 +15,8 @@ from msgspec import Raw, Struct, json, structs
 from edgewise.cluster.takeover import last_stop
 from edgewise.journal import records as r
 from edgewise.journal.postgres.database import Database
+from edgewise.runtime.gate.state import Sink
 from edgewise.runtime.run import Run
-from edgewise.runtime.state import Sink
 from edgewise.types.errors import ReplyLost, StoreError
 from edgewise.types.events import Note, Progress, Reset, Text, ToolEnded, ToolStarted
 

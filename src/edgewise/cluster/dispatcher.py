@@ -15,12 +15,13 @@ from edgewise.cluster.temporal import Temporal
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Store, not_found
-from edgewise.runtime import entries, observers
-from edgewise.runtime.dispatch import Claim, Hook
-from edgewise.runtime.driver import name_of
+from edgewise.runtime import observers
+from edgewise.runtime.driving import entries
+from edgewise.runtime.driving.dispatch import Claim, Hook
+from edgewise.runtime.driving.driver import name_of
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import NO_OPTIONS, Options, Runnable
-from edgewise.runtime.shapes import Shape
+from edgewise.runtime.typed.shapes import Shape
 from edgewise.types.trace import Status
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from edgewise.cluster.takeover import last_stop
 from edgewise.cluster.temporal import Temporal
 from edgewise.journal import records as r
 from edgewise.journal.store import RunFilter
-from edgewise.runtime import entries
+from edgewise.runtime.driving import entries
 from edgewise.types.errors import StoreError
 
 PERIOD = 3.0  # seconds, which is also how long a caller has to send its own signal

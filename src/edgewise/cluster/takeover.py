@@ -6,8 +6,8 @@ from itertools import takewhile
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Store
-from edgewise.runtime import driver
-from edgewise.runtime.dispatch import Claim
+from edgewise.runtime.driving import driver
+from edgewise.runtime.driving.dispatch import Claim
 from edgewise.runtime.failures import to_failure
 from edgewise.types.errors import EdgewiseError
 

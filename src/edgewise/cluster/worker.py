@@ -20,12 +20,13 @@ from edgewise.cluster.temporal import RunWorkflow, Temporal
 from edgewise.journal import records as r
 from edgewise.journal.store import RunInfo
 from edgewise.models.limiter import Limiter
-from edgewise.runtime import control, driver, entries
-from edgewise.runtime.branch import Branch
+from edgewise.runtime import control
+from edgewise.runtime.driving import driver, entries
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.state import Paused
 from edgewise.runtime.limits import Limits
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.serving import begin_serving
-from edgewise.runtime.state import Paused
 from edgewise.types import errors
 
 HEARTBEAT = 1.0  # seconds

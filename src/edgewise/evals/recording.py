@@ -14,15 +14,16 @@ from edgewise.evals.stored import before_closing
 from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History
-from edgewise.runtime import control, driver
-from edgewise.runtime.branch import Branch
+from edgewise.runtime import control
+from edgewise.runtime.driving import driver
+from edgewise.runtime.driving.loading import load
 from edgewise.runtime.failures import to_failure
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.scope import NOTHING_SPENT, outermost
+from edgewise.runtime.gate.state import RunState, Suspend
 from edgewise.runtime.limits import Limits
-from edgewise.runtime.loading import load
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
-from edgewise.runtime.scope import NOTHING_SPENT, outermost
-from edgewise.runtime.state import RunState, Suspend
 from edgewise.testing import ScriptedModel
 from edgewise.types.errors import ReplayMismatch, UsageError
 from edgewise.types.messages import Usage

@@ -6,8 +6,9 @@ from typing import Any
 
 from edgewise.journal import open_store
 from edgewise.journal import records as r
-from edgewise.runtime import control, driver, entries
-from edgewise.runtime.dispatch import Claim
+from edgewise.runtime import control
+from edgewise.runtime.driving import driver, entries
+from edgewise.runtime.driving.dispatch import Claim
 from edgewise.runtime.run import Run
 
 _ID = re.compile(r"eval-[0-9a-f]{8}-[0-9a-f]{12}(?:-judge)?")

@@ -16,10 +16,10 @@ from edgewise._loop import PerLoop
 from edgewise.journal.records import EffectKind
 from edgewise.mcp.link import RUN, Link, Token
 from edgewise.mcp.parameters import SchemaParameters
-from edgewise.runtime.branch import CURRENT
 from edgewise.runtime.context import context
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.gate.branch import CURRENT
 from edgewise.runtime.tool import Approval, Tool, ToolSource
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types.errors import InvalidArguments, ToolError, ToolFailed, ToolUnavailable, UsageError
 
 T = TypeVar("T", default=Any)

@@ -11,7 +11,7 @@ from referencing import Registry
 
 from edgewise.models.wire.schemas import for_tool
 from edgewise.runtime.failures import is_masked
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types.errors import InvalidArguments
 
 

@@ -21,13 +21,14 @@ from edgewise.journal import records as r
 from edgewise.mcp import http
 from edgewise.mcp.client import is_wrapper
 from edgewise.mcp.link import KEY, RUN
-from edgewise.runtime import control, driver
-from edgewise.runtime.branch import Branch
+from edgewise.runtime import control
+from edgewise.runtime.driving import driver
 from edgewise.runtime.function import Function
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.state import Paused
 from edgewise.runtime.run import Run
 from edgewise.runtime.runnable import Runnable
 from edgewise.runtime.serving import begin_serving
-from edgewise.runtime.state import Paused
 from edgewise.runtime.tool import Tool, ToolSource, as_tool
 from edgewise.types import errors
 

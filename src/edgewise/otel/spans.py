@@ -19,11 +19,11 @@ from edgewise.models.model import Model
 from edgewise.models.provider import Request
 from edgewise.otel import attributes as genai
 from edgewise.otel.attributes import Attributes
-from edgewise.runtime.branch import Branch
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.state import Halt, RunState, Suspend
+from edgewise.runtime.gate.tool_call import ToolCaller
 from edgewise.runtime.observers import Outcome
 from edgewise.runtime.runnable import Runnable
-from edgewise.runtime.state import Halt, RunState, Suspend
-from edgewise.runtime.tool_call import ToolCaller
 from edgewise.types.errors import EdgewiseError, LimitExceeded
 from edgewise.types.messages import Message, Reply
 

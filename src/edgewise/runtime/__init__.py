@@ -1,1 +1,1 @@
-"""Flows, tools, reviews and branches, and the one gate that every effect passes: see `branch.Branch`."""
+"""What users call: flows, tools, reviews, branches and limits. `gate` admits each effect, and `driving` each run."""

@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any, Literal, TypeVar, overload
 
 from edgewise.journal import records as r
-from edgewise.runtime.branch import CURRENT, OTHER_TASK, Branch
 from edgewise.runtime.failures import to_failure
-from edgewise.runtime.scope import announce
-from edgewise.runtime.state import Halt, Suspend
+from edgewise.runtime.gate.branch import CURRENT, OTHER_TASK, Branch
+from edgewise.runtime.gate.scope import announce
+from edgewise.runtime.gate.state import Halt, Suspend
 from edgewise.types.errors import LimitExceeded, UsageError
 from edgewise.types.messages import Usage
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from edgewise.runtime.branch import CURRENT
+from edgewise.runtime.gate.branch import CURRENT
 from edgewise.types.errors import UsageError
 
 

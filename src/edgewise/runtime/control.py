@@ -12,13 +12,13 @@ from edgewise.journal import open_store
 from edgewise.journal import records as r
 from edgewise.journal.history import History, Inquiry
 from edgewise.journal.store import RunFilter, RunInfo, not_found
-from edgewise.runtime import driver, entries
-from edgewise.runtime.dispatch import Workers, workers_for
-from edgewise.runtime.invoke import running_lock
+from edgewise.runtime.driving import driver, entries
+from edgewise.runtime.driving.dispatch import Workers, workers_for
+from edgewise.runtime.driving.watch import WATCH, cancellation
+from edgewise.runtime.gate.invoke import running_lock
 from edgewise.runtime.limits import to_seconds
 from edgewise.runtime.run import Run
-from edgewise.runtime.shapes import shape_of
-from edgewise.runtime.watch import WATCH, cancellation
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types import errors
 from edgewise.types.trace import Question, Status
 

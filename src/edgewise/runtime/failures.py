@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from edgewise.journal.records import Failure
-from edgewise.runtime.shapes import explain
+from edgewise.runtime.typed.shapes import explain
 from edgewise.types import errors
 
 MASK = "**********"  # what pydantic writes in place of a secret

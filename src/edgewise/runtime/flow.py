@@ -5,11 +5,11 @@ from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar, overload
 
 from edgewise.models.model import Model
-from edgewise.runtime.branch import Branch
 from edgewise.runtime.function import Function
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.scope import announce
 from edgewise.runtime.limits import Limits, as_limits
 from edgewise.runtime.runnable import Options
-from edgewise.runtime.scope import announce
 from edgewise.types.errors import UsageError
 
 P = ParamSpec("P")

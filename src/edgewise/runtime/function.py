@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ParamSpec, Self, TypeVar
 
-from edgewise.runtime.entries import entry_of, register
+from edgewise.runtime.driving.entries import entry_of, register
 from edgewise.runtime.runnable import Options, Runnable
-from edgewise.runtime.shapes import Shape, restore
-from edgewise.runtime.signature import Parameters, Signature, local_names
+from edgewise.runtime.typed.shapes import Shape, restore
+from edgewise.runtime.typed.signature import Parameters, Signature, local_names
 from edgewise.types.errors import UsageError
 
 P = ParamSpec("P")

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from edgewise.journal.records import Ended, Record
     from edgewise.models.model import Model
     from edgewise.models.provider import Request
-    from edgewise.runtime.branch import Branch
+    from edgewise.runtime.gate.branch import Branch
+    from edgewise.runtime.gate.state import RunState
+    from edgewise.runtime.gate.tool_call import ToolCaller
     from edgewise.runtime.runnable import Runnable
-    from edgewise.runtime.state import RunState
-    from edgewise.runtime.tool_call import ToolCaller
     from edgewise.types.messages import Reply
 
 T = TypeVar("T")

@@ -9,10 +9,10 @@ from typing_extensions import TypeForm
 
 from edgewise.journal import records as r
 from edgewise.journal.history import Inquiry, Recorded
-from edgewise.runtime.branch import CURRENT, Branch
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.state import Suspend
 from edgewise.runtime.limits import to_seconds
-from edgewise.runtime.shapes import Shape, explain, same_json, shape_of, tidy
-from edgewise.runtime.state import Suspend
+from edgewise.runtime.typed.shapes import Shape, explain, same_json, shape_of, tidy
 from edgewise.types.errors import StoreError, UsageError
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from edgewise.journal.history import History
 from edgewise.journal.trace import question_of, steps_of
 from edgewise.journal.transcript import transcript
 from edgewise.runtime.failures import from_failure, to_failure
-from edgewise.runtime.shapes import Shape
+from edgewise.runtime.typed.shapes import Shape
 from edgewise.types.errors import EdgewiseError, LimitExceeded, UndoFailed, Undone, Waiting
 from edgewise.types.messages import Message, Usage
 from edgewise.types.trace import Question, Status, Step

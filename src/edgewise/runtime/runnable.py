@@ -12,14 +12,15 @@ from msgspec import Struct, structs
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.models.model import Model
-from edgewise.runtime import control, driver, observers
-from edgewise.runtime.branch import CURRENT, Branch
-from edgewise.runtime.dispatch import Hook
+from edgewise.runtime import control, observers
+from edgewise.runtime.driving import driver
+from edgewise.runtime.driving.dispatch import Hook
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.scope import enter, take_scope
+from edgewise.runtime.gate.state import Halt, Paused, Sink
 from edgewise.runtime.limits import NO_LIMITS, Limits, Meter, as_limits
 from edgewise.runtime.run import Run
-from edgewise.runtime.scope import enter, take_scope
-from edgewise.runtime.shapes import Shape
-from edgewise.runtime.state import Halt, Paused, Sink
+from edgewise.runtime.typed.shapes import Shape
 from edgewise.types.errors import UsageError
 from edgewise.types.events import Done, Event, Progress, Suspended
 

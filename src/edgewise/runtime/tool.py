@@ -10,13 +10,13 @@ from pathlib import PurePath
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, get_args, overload
 
 from edgewise.journal.records import EffectKind
-from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import check_policy, result_parameter
-from edgewise.runtime.entries import UNDOABLE
+from edgewise.runtime.driving.entries import UNDOABLE
 from edgewise.runtime.function import Function
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.scope import announce
+from edgewise.runtime.gate.tool_call import ToolCaller
 from edgewise.runtime.runnable import NO_OPTIONS
-from edgewise.runtime.scope import announce
-from edgewise.runtime.tool_call import ToolCaller
 from edgewise.types import defaults
 from edgewise.types.errors import UsageError
 

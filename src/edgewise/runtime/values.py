@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Raw, json
 
 from edgewise.journal import records as r
-from edgewise.runtime.branch import CURRENT
+from edgewise.runtime.gate.branch import CURRENT
 from edgewise.runtime.limits import to_seconds
 
 

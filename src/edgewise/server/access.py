@@ -29,7 +29,7 @@ from edgewise.journal import open_store
 from edgewise.journal.records import Asked
 from edgewise.journal.store import RunFilter, RunInfo
 from edgewise.runtime.context import Principal
-from edgewise.runtime.driver import owner_of
+from edgewise.runtime.driving.driver import owner_of
 from edgewise.runtime.serving import read_tokens, token_lookup
 from edgewise.types.errors import RunNotFound, UsageError
 

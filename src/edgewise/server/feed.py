@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import json
 
 from edgewise.journal import records as r
-from edgewise.runtime.state import Sink
+from edgewise.runtime.gate.state import Sink
 from edgewise.server.catalog import AnyFlow
 from edgewise.types.events import Progress, ToolEnded, ToolStarted
 

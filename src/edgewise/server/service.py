@@ -16,10 +16,10 @@ from edgewise.journal import open_store
 from edgewise.journal.records import CancelAsked, Started
 from edgewise.journal.store import RunInfo
 from edgewise.runtime import control
-from edgewise.runtime.driver import new_id, owner_of
+from edgewise.runtime.driving.driver import new_id, owner_of
+from edgewise.runtime.driving.watch import WATCH
+from edgewise.runtime.gate.state import Paused
 from edgewise.runtime.run import Run
-from edgewise.runtime.state import Paused
-from edgewise.runtime.watch import WATCH
 from edgewise.server.access import Caller
 from edgewise.server.catalog import AnyFlow, Catalog
 from edgewise.server.feed import Feed, tool_events

@@ -14,7 +14,7 @@ from edgewise.evals.scoring.trajectory import Trajectory
 from edgewise.evals.suites.cases import Called, Expect
 from edgewise.evals.traces import parsed
 from edgewise.runtime.callbacks import call_with_some, is_complaint, resolved
-from edgewise.runtime.state import ToolUse
+from edgewise.runtime.gate.state import ToolUse
 from edgewise.types.errors import UsageError
 
 Kind = Literal["status", "output", "path", "cost", "rule", "check", "judge", "recorded"]

@@ -8,8 +8,8 @@ from msgspec import json
 from edgewise import prefetch
 from edgewise.evals.traces import Call, Trace, parsed
 from edgewise.journal import records as r
+from edgewise.runtime.gate.state import ToolUse
 from edgewise.runtime.run import Run
-from edgewise.runtime.state import ToolUse
 
 
 @dataclass(kw_only=True)

@@ -8,8 +8,8 @@ from msgspec import Struct
 from edgewise.agent.agent import Agent
 from edgewise.journal import records as r
 from edgewise.journal.store import Store
-from edgewise.runtime import entries
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving import entries
+from edgewise.runtime.driving.loading import load
 from edgewise.runtime.runnable import Runnable
 from edgewise.types.errors import UsageError
 

@@ -10,9 +10,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from edgewise.agent.rule import Rule, name_of
 from edgewise.evals.suites.slips import able_to_fail
 from edgewise.models.model import Model
-from edgewise.runtime.loading import load
+from edgewise.runtime.driving.loading import load
 from edgewise.runtime.runnable import Runnable
-from edgewise.runtime.shapes import explain
+from edgewise.runtime.typed.shapes import explain
 from edgewise.types.errors import UsageError
 
 

@@ -13,7 +13,7 @@ from edgewise.agent.rule import Rule
 from edgewise.evals.lines import open_text, read_lines
 from edgewise.evals.suites.cases import Case, Suite, listed
 from edgewise.evals.suites.yaml_text import parse_yaml
-from edgewise.runtime.loading import load, load_module, runnables
+from edgewise.runtime.driving.loading import load, load_module, runnables, split_name
 from edgewise.types.errors import UsageError
 
 _RULES = ("after", "at_most", "cites", "mentions", "must_call", "sourced")
@@ -35,10 +35,8 @@ def load_suite(where: str | Path) -> Suite:
 
 
 def _from_python(spec: str) -> Suite:
-    where, colon, name = spec.rpartition(":")
-    if not colon or spec.endswith(".py"):
-        where, name = spec, ""
-    if not (where.endswith(".py") or colon):
+    where, name = split_name(spec)
+    if not (where.endswith(".py") or ":" in spec):
         raise UsageError(f"Cannot tell what {spec} is. A suite is a .py, .yaml, .json or .jsonl file, or module:NAME.")
     module = load_module(where)
     runnables(module)  # names its agents

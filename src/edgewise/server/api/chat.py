@@ -10,7 +10,7 @@ from msgspec import json
 from pydantic import BaseModel, Field, create_model
 
 from edgewise.runtime.run import Run
-from edgewise.runtime.shapes import shape_of
+from edgewise.runtime.typed.shapes import shape_of
 from edgewise.server.api import documents as docs
 from edgewise.server.api import sse
 from edgewise.server.api.client import Client, Exchange

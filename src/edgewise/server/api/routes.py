@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError, create_model
 
 from edgewise.journal import open_store
 from edgewise.journal.store import RunFilter
-from edgewise.runtime.shapes import explain, problems
+from edgewise.runtime.typed.shapes import explain, problems
 from edgewise.server.api import documents as docs
 from edgewise.server.api.client import Client, Exchange
 from edgewise.server.api.sse import END

@@ -6,12 +6,12 @@ from msgspec import structs
 
 from edgewise.journal import records as r
 from edgewise.journal.history import History, Recorded, enclosing
-from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import by_name, result_parameter
-from edgewise.runtime.entries import UNDOABLE
+from edgewise.runtime.driving.entries import UNDOABLE
 from edgewise.runtime.failures import describe
-from edgewise.runtime.state import Halt, RunState
-from edgewise.runtime.tool_call import ToolCaller
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.state import Halt, RunState
+from edgewise.runtime.gate.tool_call import ToolCaller
 
 
 def undoable(history: History) -> list[Recorded]:

@@ -10,11 +10,11 @@ from msgspec import Struct, structs
 from edgewise.journal import records as r
 from edgewise.journal.history import Recorded, Spend
 from edgewise.models.model import Model, as_model
-from edgewise.runtime.branch import CURRENT, Branch
 from edgewise.runtime.callbacks import resolved
 from edgewise.runtime.failures import to_failure
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.state import Halt, Sink
 from edgewise.runtime.limits import NO_LIMITS, Limits, Meter
-from edgewise.runtime.state import Halt, Sink
 from edgewise.types import defaults
 from edgewise.types.errors import LimitExceeded
 

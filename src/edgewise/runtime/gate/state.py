@@ -20,10 +20,10 @@ from edgewise.types.events import Progress
 if TYPE_CHECKING:
     from edgewise.models.model import Model
     from edgewise.models.provider import Request
-    from edgewise.runtime.branch import Branch
-    from edgewise.runtime.scope import Scope
+    from edgewise.runtime.gate.branch import Branch
+    from edgewise.runtime.gate.scope import Scope
+    from edgewise.runtime.gate.tool_call import ToolCaller
     from edgewise.runtime.tool import Tool
-    from edgewise.runtime.tool_call import ToolCaller
 
 
 class Halt(BaseException):

@@ -9,8 +9,8 @@ from typing import Annotated, Any, NotRequired, Protocol
 
 from msgspec import DecodeError, json
 
-from edgewise.runtime.hints import for_pydantic, refuse_lookalikes
-from edgewise.runtime.shapes import Shape, explain, problems, shape_of
+from edgewise.runtime.typed.hints import for_pydantic, refuse_lookalikes
+from edgewise.runtime.typed.shapes import Shape, explain, problems, shape_of
 from edgewise.types.errors import InvalidArguments, UsageError
 
 

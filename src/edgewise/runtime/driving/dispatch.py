@@ -14,7 +14,7 @@ from msgspec import Struct
 from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Lease, Store
-from edgewise.runtime.branch import Branch
+from edgewise.runtime.gate.branch import Branch
 from edgewise.runtime.run import Run
 from edgewise.types.errors import StoreError
 from edgewise.types.extras import needs

@@ -12,10 +12,10 @@ from edgewise.models.model import Model
 from edgewise.models.provider import Request
 from edgewise.models.retry import backoff
 from edgewise.runtime import observers
-from edgewise.runtime.branch import Branch
-from edgewise.runtime.budget import Reservation, exhausted, require_prices, reserve
 from edgewise.runtime.failures import describe, to_failure
-from edgewise.runtime.state import Sink
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.budget import Reservation, exhausted, require_prices, reserve
+from edgewise.runtime.gate.state import Sink
 from edgewise.types import defaults
 from edgewise.types.errors import ContextOverflow, EdgewiseError, LimitExceeded, ModelError, ReplyLost, UsageError
 from edgewise.types.events import ModelCalled, Note, Reset, Text

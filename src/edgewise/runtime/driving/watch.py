@@ -6,8 +6,8 @@ from contextvars import Context
 
 from edgewise._loop import PerLoop
 from edgewise.journal.store import Store
-from edgewise.runtime.scope import BY_DEFAULT, time_out
-from edgewise.runtime.state import RunState
+from edgewise.runtime.gate.scope import BY_DEFAULT, time_out
+from edgewise.runtime.gate.state import RunState
 from edgewise.types import defaults
 from edgewise.types.errors import Cancelled, StoreError
 

@@ -14,7 +14,7 @@ from edgewise.journal.store import Store
 from edgewise.types.errors import StoreError
 
 if TYPE_CHECKING:
-    from edgewise.runtime.tool_call import ToolCaller
+    from edgewise.runtime.gate.tool_call import ToolCaller
 
 # Its own pool, so that slow tools cannot starve the loop's default one, which also resolves host names.
 _threads = ThreadPoolExecutor(256, thread_name_prefix="edgewise-tool")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from edgewise.models.model import Model
-from edgewise.runtime.branch import Branch
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.scope import BY_DEFAULT, Scope, over
 from edgewise.runtime.limits import Meter
-from edgewise.runtime.scope import BY_DEFAULT, Scope, over
 from edgewise.types import defaults
 from edgewise.types.errors import LimitExceeded, StoreError, UsageError
 from edgewise.types.messages import Tokens

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from edgewise.journal import records as r
 from edgewise.journal.history import Recorded
 from edgewise.runtime.failures import from_failure
-from edgewise.runtime.state import Halt, RunState, ToolUse
+from edgewise.runtime.gate.state import Halt, RunState, ToolUse
 from edgewise.types.errors import EdgewiseError, LimitExceeded, ReplayMismatch, UsageError
 from edgewise.types.events import Note
 
 if TYPE_CHECKING:
-    from edgewise.runtime.scope import Scope
+    from edgewise.runtime.gate.scope import Scope
 
 H = TypeVar("H", bound=Halt)
 CURRENT: ContextVar["Branch | None"] = ContextVar("edgewise", default=None)

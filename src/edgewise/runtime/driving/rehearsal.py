@@ -9,10 +9,10 @@ from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.models.model import Model
 from edgewise.models.provider import Request
-from edgewise.runtime.branch import Branch
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.scope import NOTHING_SPENT, Scope, outermost
+from edgewise.runtime.gate.state import Halt, Paused, RunState
 from edgewise.runtime.runnable import Runnable
-from edgewise.runtime.scope import NOTHING_SPENT, Scope, outermost
-from edgewise.runtime.state import Halt, Paused, RunState
 from edgewise.types.messages import Usage
 from edgewise.types.trace import Status
 

@@ -14,17 +14,18 @@ from edgewise.journal import records as r
 from edgewise.journal.history import History
 from edgewise.journal.store import Store, not_found
 from edgewise.models.model import Model
-from edgewise.runtime import entries, observers
-from edgewise.runtime.branch import Branch
+from edgewise.runtime import observers
 from edgewise.runtime.context import Principal
-from edgewise.runtime.dispatch import Claim, Dispatcher, Hook, workers_for
+from edgewise.runtime.driving import entries
+from edgewise.runtime.driving.dispatch import Claim, Dispatcher, Hook, workers_for
+from edgewise.runtime.driving.outcome import outcome_of
+from edgewise.runtime.driving.watch import WATCH
 from edgewise.runtime.failures import is_masked
+from edgewise.runtime.gate.branch import Branch
+from edgewise.runtime.gate.scope import NOTHING_SPENT, outermost
+from edgewise.runtime.gate.state import RunState
 from edgewise.runtime.limits import Limits
-from edgewise.runtime.outcome import outcome_of
 from edgewise.runtime.run import Run
-from edgewise.runtime.scope import NOTHING_SPENT, outermost
-from edgewise.runtime.state import RunState
-from edgewise.runtime.watch import WATCH
 from edgewise.types import defaults, errors
 
 if TYPE_CHECKING:

@@ -10,14 +10,14 @@ from msgspec import Raw, json, structs
 from edgewise.journal import records as r
 from edgewise.journal.history import Recorded
 from edgewise.runtime import observers
-from edgewise.runtime.branch import CURRENT, Branch
-from edgewise.runtime.budget import count_tool_call
 from edgewise.runtime.callbacks import ask_policy
 from edgewise.runtime.failures import describe, is_masked, to_failure
-from edgewise.runtime.invoke import TimedOut, hold_while_running, invoke, running_lock
+from edgewise.runtime.gate.branch import CURRENT, Branch
+from edgewise.runtime.gate.budget import count_tool_call
+from edgewise.runtime.gate.invoke import TimedOut, hold_while_running, invoke, running_lock
+from edgewise.runtime.gate.state import Halt, Sink, ToolUse
 from edgewise.runtime.review import accept, expiry, inquire
-from edgewise.runtime.shapes import same_json
-from edgewise.runtime.state import Halt, Sink, ToolUse
+from edgewise.runtime.typed.shapes import same_json
 from edgewise.types import errors
 from edgewise.types.events import ToolEnded, ToolStarted
 

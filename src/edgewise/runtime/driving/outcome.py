@@ -6,11 +6,11 @@ from msgspec import Raw
 
 from edgewise.journal import records as r
 from edgewise.journal.history import History
+from edgewise.runtime.driving.undo import undo_all, undoable
+from edgewise.runtime.driving.watch import cancellation
 from edgewise.runtime.failures import from_failure, to_failure
+from edgewise.runtime.gate.state import Halt, Paused, RunState, Suspend
 from edgewise.runtime.observers import Outcome
-from edgewise.runtime.state import Halt, Paused, RunState, Suspend
-from edgewise.runtime.undo import undo_all, undoable
-from edgewise.runtime.watch import cancellation
 from edgewise.types import errors
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from edgewise.journal.records import Entry
-from edgewise.runtime.entries import entry_at, register
+from edgewise.runtime.driving.entries import entry_at, register
 from edgewise.runtime.runnable import Runnable
 from edgewise.types.errors import UsageError
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, json
 
-from edgewise.runtime.hints import for_pydantic, has_floats, refuse_lookalikes
+from edgewise.runtime.typed.hints import for_pydantic, has_floats, refuse_lookalikes
 from edgewise.types.errors import NotStorable, UsageError
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""Users' annotations as validators, JSON and schemas."""
