@@ -16,7 +16,8 @@ import edgewise as ew
 from edgewise.evals import Comparison, Trial
 from edgewise.evals.display import plots, tables
 from edgewise.evals.display.plots import Axis, Point
-from edgewise.evals.display.tables import Table, amount, count
+from edgewise.evals.display.tables import Table, amount
+from edgewise.types.wording import plural
 
 DOC = tasks.ROOT / "docs/crossover.md"
 PRICE = ew.Price(input=1, output=4)
@@ -66,7 +67,7 @@ class Writer:
             return "\n\n".join(getattr(self, name)())
         if not (found := self.found[name, self.model]):
             return "No case has been run on every build yet."
-        size = f"{count(len(found.cases), 'case')} on {short(self.model)}, one trial of each build on each."
+        size = f"{plural(len(found.cases), 'case')} on {short(self.model)}, one trial of each build on each."
         return "\n\n".join([size, markdown(tables.standings(found)), *getattr(self, name)(found)])
 
     def progress(self) -> Iterator[str]:
@@ -150,7 +151,7 @@ class Writer:
                 yield f"No case has been run on every build with {short(model)} yet."
                 continue
             yield f"### {short(model)}"
-            yield f"{count(len(found.cases), 'case')}, one trial of each build on each."
+            yield f"{plural(len(found.cases), 'case')}, one trial of each build on each."
             rows = [(name, *desk_figures(found, name)) for name in found.standings]
             header = "build", "right", "pass^1 (95%)", "paid wrongly", "no answer", "calls", "tokens"
             yield markdown(Table("", header, rows))
@@ -168,7 +169,7 @@ class Writer:
         cost = {
             line: [Point(n, s.spreads["tokens"].mean) for n, s in enumerate(each)] for line, each in summaries.items()
         }
-        across, size = Axis("sequencing rules", "count"), count(len(found.cases), "case")
+        across, size = Axis("sequencing rules", "count"), plural(len(found.cases), "case")
         for name, up, series in (
             ("right", Axis("pass^1", "share"), right),
             ("cost", Axis("tokens a case", "tokens"), cost),
