@@ -64,8 +64,10 @@ class ToolCaller:
 
     async def from_code(self) -> Any:
         self.key, self.step = self.branch.take("tool", self.tool.name, self.args, self.same)
+        recorded = len(self.branch.run.records)
         await self.run()
-        await self.branch.run.commit()
+        if len(self.branch.run.records) > recorded:  # on Postgres, even an empty commit is a round trip
+            await self.branch.run.commit()
         return self.value
 
     async def run(self) -> bytes:
