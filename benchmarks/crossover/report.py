@@ -1,6 +1,6 @@
 """Rewrites the results in docs/crossover.md, and its plots, from results/. It runs no model.
 
-python benchmarks/crossover/report.py [--model M] [--smaller M M] [--results FOLDER] [--doc FILE]
+python benchmarks/crossover/report.py [--model M] [--smaller M...] [--results FOLDER] [--doc FILE]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Runs the trials of docs/crossover.md that results/ does not hold yet. It can be stopped at any time.
 
-    python benchmarks/crossover/run.py [--model M] [--smaller M M] [--immer FOLDER]
+    python benchmarks/crossover/run.py [--model M] [--smaller M...] [--immer FOLDER]
 
 FOLDER is a checkout of immerjs/immer at the commit in retrieval_questions.toml. Without it, code Q&A is left out.
 """
@@ -24,7 +24,7 @@ from edgewise.evals.trial import Unfinished, run_trial
 
 RESULTS = Path(__file__).with_name("results")
 MODEL = "local:HuggingFaceTB/SmolLM3-3B"
-SMALLER = ["local:HuggingFaceTB/SmolLM2-1.7B-Instruct", "local:HuggingFaceTB/SmolLM2-360M-Instruct"]
+SMALLER = ["local:HuggingFaceTB/SmolLM2-1.7B-Instruct"]
 PATIENT = ew.Limits(seconds=24 * 3600)
 
 
@@ -37,8 +37,8 @@ def plan(model: str, smaller: list[str]) -> list[tuple[str, str, int]]:
     def main(**cases: int) -> list[tuple[str, str, int]]:
         return [(task, model, count) for task, count in cases.items()]
 
-    first = rules(2, *smaller[:1]) + main(billing=6, triage=4) + rules(6, *smaller[1:]) + main(code_qa=1)
-    wanted = rules(4, *smaller) + main(triage=20, billing=12) + rules(6, *smaller) + main(code_qa=4) + rules(6, model)
+    first = rules(2, *smaller, model) + main(billing=6, triage=4, code_qa=1)
+    wanted = main(triage=20, billing=12) + rules(6, *smaller, model) + main(code_qa=4)
     return first + wanted + main(code_qa=8) + rules(24, *smaller, model) + main(triage=40, code_qa=20)
 
 
