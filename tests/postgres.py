@@ -8,6 +8,7 @@ import os
 import shutil
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -28,17 +29,22 @@ def require_program(name, package):
 
 
 class PostgresServer(LocalPostgres):
+    spent = None  # the last test's database
+
     def restart(self, *, crash=False):
         self.stop(crash=crash)
         self.start()
 
     def create_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def execute(self, statement):
         import psycopg
 
-        name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self.url(), autocommit=True) as db:
-            db.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+            db.execute(statement)
 
 
 @pytest.fixture(scope="session")
@@ -59,4 +65,8 @@ def postgres_server(tmp_path_factory):
 def postgres_url(postgres_server):
     if not postgres_server.running:  # an earlier test may have left it stopped
         postgres_server.start()
-    return postgres_server.create_database()
+    if postgres_server.spent:  # each is hundreds of files, which take minutes to delete once they have reached the disk
+        postgres_server.execute(f"DROP DATABASE {postgres_server.spent} WITH (FORCE)")
+    url = postgres_server.create_database()
+    postgres_server.spent = urlsplit(url).path[1:]
+    return url
