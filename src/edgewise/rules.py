@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from edgewise.agent.rule import Evidence, Named, Rule, name_of
-from edgewise.runtime.callbacks import call_with_some
+from edgewise.runtime.callbacks import arity
 from edgewise.runtime.gate.state import ToolUse
 from edgewise.runtime.typed.shapes import shape_of
 from edgewise.types.errors import UsageError
@@ -130,9 +130,10 @@ def require(predicate: Callable[..., bool], feedback: str, *, before: Named | No
     It is given the run's tool calls so far. If it takes a second parameter, that is the arguments or the answer.
     """
     _refuse_async(predicate)
+    wanted = arity(predicate)
 
     def test(subject: Any, seen: Evidence) -> str | None:
-        return None if call_with_some(predicate, seen.calls, subject) else feedback
+        return None if predicate(*(seen.calls, subject)[:wanted]) else feedback
 
     return Rule(f"require({feedback!r})", None if before is None else name_of(before), test)
 

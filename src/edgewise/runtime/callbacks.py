@@ -24,9 +24,9 @@ def is_complaint(verdict: object, check: Callable[..., Any]) -> bool:
     return verdict is False or (isinstance(verdict, str) and verdict != "")
 
 
-def call_with_some(fn: Callable[..., T], *offered: Any) -> T:
-    """Call `fn` with the first of `offered`, and with as many more as it has parameters for."""
-    return fn(*offered[: max(1, len(list(unfilled(fn, ()))))])
+def arity(fn: Callable[..., Any]) -> int:
+    """How many values to pass `fn`: one, or more if it has parameters that need them."""
+    return max(1, len(list(unfilled(fn, ()))))
 
 
 def unfilled(fn: Callable[..., Any], known: Collection[str]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from edgewise import rules
 from edgewise.evals.scoring.trajectory import Trajectory
 from edgewise.evals.suites.cases import Called, Expect
 from edgewise.evals.traces import parsed
-from edgewise.runtime.callbacks import call_with_some, is_complaint, resolved
+from edgewise.runtime.callbacks import arity, is_complaint, resolved
 from edgewise.runtime.gate.state import ToolUse
 from edgewise.types.errors import UsageError
 
@@ -166,7 +166,7 @@ async def _custom(run: Trajectory, expect: Expect) -> AsyncIterator[str]:
     for check in expect.check:
         name = getattr(check, "__name__", "check")
         try:
-            verdict = await resolved(call_with_some(check, run.output, run))
+            verdict = await resolved(check(*(run.output, run)[: arity(check)]))
         except (AssertionError, ValueError) as error:
             verdict = str(error) or False
         except Exception as error:

@@ -94,6 +94,7 @@ class RunState:
         self.keyed_as: dict[str, str] = {}  # calls that try an earlier one again, and so have its idempotency key
         self.default_deadline: float | None = None
         self.timed_scopes = 0  # how many open scopes set `seconds`, which stops the default clock
+        self._by_scope: defaultdict[str, list[r.Record]] = defaultdict(list)
         self._indexed = 0  # how many of the records `_by_scope` holds
 
     def log(self, record: r.Record) -> None:
@@ -101,10 +102,6 @@ class RunState:
         self.records.append(record)
         if observers.active:
             observers.active.record(record)
-
-    @cached_property
-    def _by_scope(self) -> defaultdict[str, list[r.Record]]:
-        return defaultdict(list)
 
     def records_within(self, key: str) -> list[r.Record]:
         """The records of one scope. Each record is sorted once, however many scopes ask."""
